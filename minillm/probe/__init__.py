@@ -1,0 +1,1 @@
+"""Looks into any model: its tensors, its calling convention, and where a leak starts."""

@@ -1,0 +1,1 @@
+"""The specification. Read the chapters in order."""

@@ -1,0 +1,1 @@
+"""Timing runs, side by side with a peer: `pytest spec --benchmark-only`."""
