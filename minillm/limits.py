@@ -1,5 +1,31 @@
 """What is refused, and the error that says why."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the command line imports this file before it needs torch
+    from torch import Tensor
+
+MAX_FILE_BYTES = 500_000_000
+MAX_PAIR_LENGTH = 1_000  # characters on one line of a file of pairs
+MAX_CHARACTERS = 30_000  # different ones in a vocabulary; every id then fits in 16 bits
+MAX_PARAMETERS = 500_000_000
+MAX_LAYERS = 1_000
+MAX_LENGTH = 1_000_000  # tokens in a context or a continuation
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
+
+
+def require_sizes(limit: int, **sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int) or not 1 <= size <= limit:
+            raise InputError(f"{name} must be a whole number from 1 to {limit:,}, not {size!r}")
+
+
+def require_ids(ids: "Tensor", vocab_size: int) -> None:
+    if ids.dim() != 2 or ids.numel() == 0 or ids.is_floating_point():
+        raise InputError(f"ids must be integers of shape (batch, length), not empty; got {list(ids.shape)} {ids.dtype}")
+    lowest, highest = map(int, ids.aminmax())
+    if lowest < 0 or highest >= vocab_size:
+        raise InputError(f"id {lowest if lowest < 0 else highest} is outside a vocabulary of {vocab_size}")

@@ -1,0 +1,101 @@
+"""Causal multi-head attention.
+
+Axes: B batch, T queries, S keys (T and any cached before them), E width, H heads, D = E / H.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .limits import InputError
+
+_default_backend = ContextVar("backend", default="auto")
+
+
+def causal_mask(T: int, S: int, device: torch.device | None = None) -> Tensor:
+    """(T, S): minus infinity where the key comes after the query, else zero. The queries are the last T positions."""
+    return torch.full((T, S), -math.inf, device=device).triu(S - T + 1)
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)  # (B, T, E) -> (B, H, T, D)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)  # (B, H, T, D) -> (B, T, E)
+
+
+def attention_weights(q: Tensor, k: Tensor) -> Tensor:
+    """(B, H, T, S): how much each query takes from each key."""
+    scores = q @ k.transpose(-2, -1) / math.sqrt(q.size(-1))
+    mask = causal_mask(q.size(-2), k.size(-2), q.device)
+    weights = (scores + mask).softmax(dim=-1)
+    return weights.to(q.dtype)
+
+
+def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> Tensor:
+    """softmax(q kᵀ / √D + mask) v, for q of shape (B, H, T, D). Every back end gives the same result."""
+    if backend == "auto":
+        backend = _default_backend.get()
+    if backend == "formula":
+        return attention_weights(q, k) @ v
+    if backend == "tiled":
+        from .kernel import tiled_attention
+
+        return tiled_attention(q, k, v)
+    if backend not in ("torch", "auto"):
+        raise InputError(f"backend must be auto, formula, torch or tiled, not {backend!r}")
+    T, S = q.size(-2), k.size(-2)
+    # is_causal takes the queries for the first T positions, which is wrong after a cache.
+    mask = causal_mask(T, S, q.device).to(q.dtype) if 1 < T < S else None
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=T == S)
+
+
+@contextmanager
+def attention_backend(backend: str) -> Iterator[None]:
+    """Inside this block, "auto" means `backend`, so no argument has to pass through a model."""
+    token = _default_backend.set(backend)
+    try:
+        yield
+    finally:
+        _default_backend.reset(token)
+
+
+class KVCache:
+    """The keys and values that one layer has seen so far."""
+
+    def __init__(self) -> None:
+        self.length = 0
+
+    def extend(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        if self.length:
+            k, v = torch.cat([self.k, k], dim=2), torch.cat([self.v, v], dim=2)
+        self.k: Tensor = k
+        self.v: Tensor = v
+        self.length = k.size(2)
+        return k, v
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.output = nn.Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
+        q = split_heads(self.query(x), self.heads)
+        k = split_heads(self.key(x), self.heads)
+        v = split_heads(self.value(x), self.heads)
+        if cache is not None:
+            k, v = cache.extend(k, v)
+        attended = causal_attention(q, k, v)  # (B, H, T, D)
+        concatenated = merge_heads(attended)  # (B, T, E)
+        return self.output(concatenated)

@@ -1,0 +1,138 @@
+"""Examples and their labels. A batch is `(*inputs, labels)`, whichever model it is for."""
+
+import hashlib
+import random
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .limits import InputError
+from .seq2seq import Seq2SeqConfig
+from .tokenizer import Tokenizer
+
+IGNORE = -100  # a label that carries no loss
+Batch = tuple[Tensor, ...]
+Pair = tuple[str, str]
+
+
+class Examples(Protocol):
+    def __len__(self) -> int: ...
+    def batch(self, rows: Tensor, epoch: int = 0) -> Batch: ...
+
+
+def batches(examples: Examples, size: int) -> Iterator[Batch]:
+    """Every example once, in order."""
+    return map(examples.batch, torch.arange(len(examples)).split(size))
+
+
+def next_token_labels(ids: Tensor, filler: int = IGNORE) -> Tensor:
+    """The ids shifted left. Nothing follows the last position, so it gets `filler`."""
+    return F.pad(ids[:, 1:], (0, 1), value=filler)
+
+
+def teacher_inputs(targets: Tensor, bos_id: int) -> Tensor:
+    """The targets shifted right, behind BOS: at each step the decoder is told the true previous token."""
+    return F.pad(targets[:, :-1], (1, 0), value=bos_id)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Sequences that have nothing to do with each other."""
+
+    ids: Tensor  # (N, T)
+    filler: int = IGNORE
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def batch(self, rows: Tensor, epoch: int = 0) -> Batch:
+        return self.ids[rows], next_token_labels(self.ids[rows], self.filler)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """One long text, cut into windows. In epoch 0 every token but the first is a label exactly once."""
+
+    ids: Tensor  # (N,)
+    length: int
+
+    def __len__(self) -> int:
+        return -(-(len(self.ids) - 1) // self.length)
+
+    def batch(self, rows: Tensor, epoch: int = 0) -> Batch:
+        offset = epoch * 37 % self.length  # cut elsewhere each epoch, or the model learns the cuts
+        places = (rows * self.length + offset)[:, None] + torch.arange(self.length + 1)
+        window = self.ids[places.clamp(max=len(self.ids) - 1)].long()
+        return window[:, :-1], window[:, 1:].masked_fill(places[:, 1:] >= len(self.ids), IGNORE)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Questions and answers. The first PAD after an answer is a label, because it teaches the decoder to stop."""
+
+    pairs: Sequence[Pair]
+    tokenizer: Tokenizer
+    config: Seq2SeqConfig
+    filler: int = IGNORE  # the label of the padding after that
+    chosen: Tensor | None = None  # which of `pairs`; None is all
+
+    def __len__(self) -> int:
+        return len(self.pairs if self.chosen is None else self.chosen)
+
+    def batch(self, rows: Tensor, epoch: int = 0) -> Batch:
+        pairs = [self.pairs[row] for row in (rows if self.chosen is None else self.chosen[rows]).tolist()]
+        source = encode_questions([question for question, _ in pairs], self.tokenizer, self.config)
+        answers = [answer[::-1] if self.config.reverse_target else answer for _, answer in pairs]
+        targets = self.tokenizer.pad(answers, self.config.target_length)
+        previous = teacher_inputs(targets, self.config.bos_id)
+        return source, previous, targets.masked_fill(previous == self.config.pad_id, self.filler)
+
+    def split(self, share: float, seed: int) -> tuple["Pairs", "Pairs"]:
+        """The rest and a held-out share. All copies of a question fall on one side, and b+a on the side of a+b."""
+        rows = torch.arange(len(self)) if self.chosen is None else self.chosen
+        keys = fingerprints(("+".join(sorted(question.split("+"))) for question, _ in self.pairs), seed)[rows]
+        distinct = keys.unique()
+        if len(distinct) < 2:
+            raise InputError("too few different questions to hold any out")
+        held = keys <= distinct[int(share * (len(distinct) - 1))]
+        return replace(self, chosen=rows[~held]), replace(self, chosen=rows[held])
+
+
+def encode_questions(questions: Sequence[str], tokenizer: Tokenizer, config: Seq2SeqConfig) -> Tensor:
+    """Reversal comes after padding, so the padding is read first."""
+    padded = tokenizer.pad(questions, config.source_length)
+    return padded.flip(-1) if config.reverse_source else padded
+
+
+def fingerprints(texts: Iterable[str], seed: int = 0) -> Tensor:
+    """A seeded 56-bit hash of each text, a tenth of the size of a set of them."""
+    digests = (hashlib.blake2b(f"{seed} {text}".encode(), digest_size=7).digest() for text in texts)
+    return torch.frombuffer(array("q", map(int.from_bytes, digests)), dtype=torch.int64)
+
+
+def random_tokens(rows: int, length: int, vocab_size: int, seed: int) -> Tensor:
+    return torch.randint(vocab_size, (rows, length), generator=torch.Generator().manual_seed(seed))
+
+
+def sums(count: int, digits: int = 3, seed: int = 0) -> list[Pair]:
+    """Different sums, even with the operands swapped. Each operand's length is drawn first, so short ones are common."""
+    if count > 10**digits * (10**digits + 1) // 2:
+        raise InputError(f"there are fewer than {count:,} different sums of {digits}-digit numbers")
+    draw = random.Random(seed)
+    found: dict[tuple[int, int], Pair] = {}
+    while len(found) < count:
+        a, b = (draw.randrange(10 ** draw.randint(1, digits)) for _ in range(2))
+        found.setdefault((min(a, b), max(a, b)), (f"{a}+{b}", str(a + b)))
+    return list(found.values())
+
+
+def default_text() -> str:
+    """Python's own help topics, so that nothing is downloaded."""
+    from pydoc_data.topics import topics
+
+    return "\n".join(dict.fromkeys(topics.values()))  # some topics are listed under two names

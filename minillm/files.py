@@ -1,0 +1,116 @@
+"""Reading users' files. What is ambiguous is refused, with the file, the line and the cause."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from .data import Pair
+from .limits import MAX_FILE_BYTES, MAX_PAIR_LENGTH, InputError
+from .seq2seq import Seq2SeqConfig
+from .tokenizer import Tokenizer
+
+_TITLES = {
+    *[("question", "answer"), ("input", "output"), ("source", "target"), ("src", "tgt"), ("prompt", "completion")],
+    *[("prompt", "response"), ("问题", "答案"), ("题目", "答案"), ("算式", "答案"), ("输入", "输出")],
+}
+
+
+def read_text(path: str | Path, tokenizer: Tokenizer | None = None) -> str:
+    """UTF-8, without a byte-order mark and with plain line ends. With `tokenizer`, every character must be known."""
+    if Path(path).stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        text = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check first
+    if len(text) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+    # Bytes that are not UTF-8 have become surrogates, and UTF-16 is full of zeros.
+    if found := re.search("[\0\udc80-\udcff]", text):
+        raise InputError(f"{path}, line {_line_of(found)}: not UTF-8 text; save the file with the encoding UTF-8")
+    if tokenizer and (found := _unknown_character(tokenizer).search(text)):
+        raise InputError(f"{path}, line {_line_of(found)}: the character {found[0]!r} is not in the vocabulary")
+    return text
+
+
+class PairFile(Sequence[Pair]):
+    """The `question=answer` lines of a file, held as one string: a list of pairs would be 15 times the file's size."""
+
+    def __init__(self, path: str | Path, separator: str | None = None) -> None:
+        self.path, self.separator = path, separator or ""
+        self.cuts, self.lines = array("I", [0]), array("I")
+        joined = StringIO()
+        for number, line in _numbered_lines(read_text(path)):
+            try:
+                for side in self._split(line):
+                    self.cuts.append(self.cuts[-1] + joined.write(side))
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+            self.lines.append(number)
+        self.text = joined.getvalue()
+        if not self:
+            raise InputError(f"{path}: the file holds no pairs")
+        if self._starts_with_title():
+            raise InputError(f"{path}, line {self.lines[0]}: looks like a title row; delete it, or move it down if not")
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, row: Any) -> Any:
+        start, middle, end = self.cuts[2 * row], self.cuts[2 * row + 1], self.cuts[2 * row + 2]
+        return self.text[start:middle], self.text[middle:end]
+
+    def require_fit(self, tokenizer: Tokenizer, config: Seq2SeqConfig) -> None:
+        """Refuses a pair that a model with this vocabulary and these lengths could not read or write."""
+        for number, (question, answer) in zip(self.lines, self, strict=True):
+            try:
+                tokenizer.encode(question + answer)
+                _require_length("question", question, config.source_length)
+                _require_length("answer", answer, config.target_length)
+            except InputError as error:
+                raise InputError(f"{self.path}, line {number}: {error}") from None
+
+    def _split(self, line: str) -> Pair:
+        _require_length("line", line, MAX_PAIR_LENGTH)
+        if not self.separator:  # the first line decides; beside a tab, an equals sign is text
+            self.separator = "\t" if "\t" in line.strip() and not re.search(r"\t *= *\t", line) else "="
+        question, found, rest = line.partition(self.separator)
+        question, answer = question.strip(), rest.strip()
+        if not found:
+            raise InputError(f"no {self.separator!r} between question and answer in {line[:40]!r} (a title row?)")
+        if not question or not answer:
+            raise InputError(f"the {'answer' if question else 'question'} is empty")
+        if self.separator in answer:
+            raise InputError(f"more than one {self.separator!r}; use a separator that neither side contains")
+        return question, answer
+
+    def _starts_with_title(self) -> bool:
+        """Two usual column names, or characters of its own in a file where no other character is rare."""
+        question, answer = self[0]
+        rest = self.text[self.cuts[2] :]
+        if (question.lower().removesuffix("s"), answer.lower().removesuffix("s")) in _TITLES:
+            return True
+        own = all(any(c.isalpha() and c not in rest for c in side) for side in (question, answer))
+        return own and len(self) > 10 and min(Counter(rest).values()) > 2
+
+
+def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank. Unlike `splitlines`, this makes no list."""
+    for number, found in enumerate(re.finditer(".*\n?", text), start=1):
+        if found[0].strip():
+            yield number, found[0].rstrip("\n")
+
+
+def _require_length(name: str, text: str, limit: int) -> None:
+    if len(text) > limit:
+        raise InputError(f"the {name} has {len(text):,} characters, but at most {limit:,} fit")
+
+
+def _unknown_character(tokenizer: Tokenizer) -> re.Pattern[str]:
+    return re.compile(f"[^{re.escape(tokenizer.characters)}]")
+
+
+def _line_of(found: re.Match[str]) -> int:
+    return found.string.count("\n", 0, found.start()) + 1

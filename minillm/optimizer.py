@@ -1,0 +1,57 @@
+"""Adam, with Muon for the hidden matrices if the recipe asks for it.
+
+torch.optim has both. But its classes import torch's compiler, a tenth of the adder's whole run, and its Muon is
+always bfloat16, which is slow on processors without it.
+"""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from .recipes import Recipe
+
+Moments = dict[str, list[Tensor]]  # by parameter name
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Moves the singular values of each (N, rows, columns) matrix close to 1, by Newton-Schulz iteration."""
+    if matrices.size(1) > matrices.size(2):
+        return orthogonalize(matrices.mT).mT
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class Optimizer:
+    """Keeps all that it remembers in `moments`, which a checkpoint can hold."""
+
+    def __init__(self, model: nn.Module, recipe: Recipe, moments: Moments, dtype: torch.dtype) -> None:
+        self.recipe, self.dtype = recipe, dtype
+        self.by_adam: list[tuple[Tensor, ...]] = []
+        self.by_muon = defaultdict(list)  # matrices of one shape are orthogonalised together
+        for name, weight in model.named_parameters():
+            hidden = recipe.muon_rate and weight.dim() == 2 and "embedding" not in name and "head" not in name
+            zeros = [torch.zeros_like(weight) for _ in range(1 if hidden else 2)]
+            moments[name] = [moment.to(weight.device) for moment in moments.get(name, zeros)]
+            (self.by_muon[weight.shape] if hidden else self.by_adam).append((weight, *moments[name]))
+
+    @torch.no_grad()
+    def step(self, steps_done: int, scale: float) -> None:
+        """Moves the weights against their gradients, at `scale` times the recipe's rates."""
+        recipe = self.recipe
+        weights, means, squares = map(list, zip(*self.by_adam, strict=True))
+        counts = list(torch.full((len(weights),), float(steps_done), device=weights[0].device))
+        adam(
+            weights, [weight.grad for weight in weights], means, squares, [], counts, fused=True,
+            lr=scale * recipe.rate, beta1=recipe.betas[0], beta2=recipe.betas[1], eps=1e-8,
+            weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+        for (rows, columns), group in self.by_muon.items():
+            ahead = [w.grad.lerp(mean.lerp_(w.grad, 1 - recipe.momentum), recipe.momentum) for w, mean in group]
+            rate = scale * recipe.muon_rate
+            for (weight, _), update in zip(group, orthogonalize(torch.stack(ahead).to(self.dtype)), strict=True):
+                weight.mul_(1 - rate * recipe.decay).add_(update, alpha=-rate * max(1, rows / columns) ** 0.5)

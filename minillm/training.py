@@ -1,0 +1,113 @@
+"""One training loop, for both models and for any number of processes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from .data import Batch, Examples
+from .decoding import device_of, evaluating, free_run
+from .limits import InputError
+from .metrics import Score, count_labels, score_predictions, summed_loss
+from .optimizer import Moments, Optimizer
+from .recipes import Recipe
+from .seq2seq import Seq2Seq
+
+
+@dataclass
+class Progress:
+    """With the weights, all that a run needs to carry on."""
+
+    seed: int = 0
+    step: int = 0
+    last_step: int | None = None  # None until the run has decided where to end
+    losses: list[float] = field(default_factory=list)  # of this round's batches
+    history: list[dict[str, Any]] = field(default_factory=list)  # a row a round
+    moments: Moments = field(default_factory=dict)
+
+
+def train(model: nn.Module, data: Examples, held_out: Examples, recipe: Recipe, seed: int = 0) -> list[dict[str, Any]]:
+    """Trains to the end. Each row returned has a round's step, epoch, mean training loss and held-out counts."""
+    progress = Progress(seed)
+    for _ in training_steps(model, data, held_out, recipe, progress):
+        pass
+    return progress.history
+
+
+def training_steps(
+    model: nn.Module, data: Examples, held_out: Examples, recipe: Recipe, progress: Progress
+) -> Iterator[None]:
+    """Pauses after each step, where `model` and `progress` can be shown or saved."""
+    optimizer = Optimizer(model, recipe, progress.moments, torch.float32)
+    replica = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
+    per_epoch = math.ceil(len(data) / recipe.batch)
+    progress.last_step = recipe.steps or per_epoch * (recipe.epochs or 1)
+    model.train()
+    while progress.step != progress.last_step:
+        epoch, place = divmod(progress.step, per_epoch)
+        rows = shuffled(len(data), progress.seed, epoch)[place * recipe.batch :][: recipe.batch]
+        # Seeded from the step, dropout needs no saved state to resume.
+        torch.manual_seed(hash((progress.seed, progress.step, _rank())))
+        loss = backpropagate(replica, data.batch(rows, epoch))
+        if not math.isfinite(loss):
+            raise InputError(f"training stopped: the loss became {loss} at step {progress.step + 1}")
+        optimizer.step(progress.step, 1.0)
+        progress.step += 1
+        progress.losses.append(loss)
+        if progress.step % per_epoch == 0 or progress.step == progress.last_step:
+            mean = sum(progress.losses) / len(progress.losses)
+            row = {"step": progress.step, "epoch": progress.step / per_epoch, "loss": mean}
+            progress.history.append(row | {"held_out": asdict(evaluate(model, held_out))})
+            progress.losses.clear()
+        yield
+
+
+@lru_cache(maxsize=1)
+def shuffled(count: int, seed: int, epoch: int) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(hash((seed, epoch))))
+
+
+def backpropagate(model: nn.Module, batch: Batch) -> float:
+    """Sets the gradients of the whole batch's mean loss, and returns that loss. Each process does its own rows."""
+    rows = torch.arange(len(batch[-1]))[_rank() :: _processes()]
+    # A process with no row must still join the others' exchange, so it runs the first row for nothing.
+    *inputs, labels = (part[rows if len(rows) else [0]].to(device_of(model)) for part in batch)
+    share = summed_loss(model(*inputs), labels) * bool(len(rows)) / max(1, count_labels(batch[-1]))
+    model.zero_grad()
+    (share * _processes()).backward()  # DistributedDataParallel averages, and shares should add
+    return sum(from_every_process(share.item()))
+
+
+def evaluate(model: nn.Module, examples: Examples, batch: int = 256) -> Score:
+    """Scores every example once. A seq2seq's accuracy is that of its own free-running answers."""
+    score = Score()
+    with evaluating(model):
+        for rows in torch.arange(len(examples)).split(batch)[_rank() :: _processes()]:
+            *inputs, labels = (part.to(device_of(model)) for part in examples.batch(rows))
+            logits = model(*inputs)
+            score += Score(summed_loss(logits, labels).item(), count_labels(labels))
+            if isinstance(model, Seq2Seq):
+                score += score_predictions(free_run(model, inputs[0]), labels, model.config.pad_id)
+            else:
+                score += score_predictions(logits.argmax(dim=-1), labels)
+    return sum(from_every_process(score), Score())
+
+
+def from_every_process(value: Any) -> list[Any]:
+    values = [value] * _processes()
+    if dist.is_initialized():
+        dist.all_gather_object(values, value)
+    return values
+
+
+def _rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def _processes() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
