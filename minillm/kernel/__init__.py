@@ -1,28 +1,47 @@
-"""A tiled causal attention kernel for the CPU. This file says when it applies, and loads numba only then.
+"""Fast CPU routines, compiled by numba. This file says when they apply, and loads numba only then.
 
-Read tiles.py first. It is built on products.py and vectors.py, and reaches torch through threads.py and autograd.py.
+Read tiles.py first. It is built on products.py and vectors.py, and reaches torch through workers.py and launch.py.
 """
 
 from functools import cache
-from types import ModuleType
+from importlib import import_module
+from typing import Any
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from ..limits import InputError
 
 
 def tiled_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Queries (B, H, T, D) are the last T positions of the keys and values (B, H, S, D)."""
-    if not (readable(q, k, v) and fits(q, k, v)):
-        raise InputError("the tiled back end takes plain float32 CPU tensors")
-    if not q.numel():
-        return q + k[:, :, :0].sum() + v[:, :, :0].sum()
-    return kernel().attend(q, k, v)
+    """The queries (B, H, T, D) are the last T positions of the keys and values (B, H, S, D)."""
+    if not readable(q, k, v):
+        raise InputError("the tiled back end takes plain float32 CPU tensors, and cannot be compiled, traced or mapped")
+    if not fitting(q, k, v):
+        shapes = ", ".join(str(tuple(x.shape)) for x in (q, k, v))
+        raise InputError(f"q must be (B, H, T, D), and k and v (B, H, S, D) with S >= T, not {shapes}")
+    if not kernel():
+        raise InputError("the tiled back end needs numba: install minillm-spec with its `fast` extra")
+    return kernel().attend(q, k, v) if q.numel() else q @ k.mT @ v
 
 
-def fits(q: Tensor, k: Tensor, v: Tensor) -> bool:
+def tiled_wins(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """With few queries most lanes would be idle, and with little work the call itself would cost too much."""
+    shape = q.shape
+    return len(shape) == 4 and shape[2] >= 16 and fitting(q, k, v) and unobserved(q, k, v)
+
+
+class Linear(nn.Linear):
+    """nn.Linear, but quicker on the few rows of a generation step."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        return F.linear(input, weight, bias)
+
+
+def fitting(q: Tensor, k: Tensor, v: Tensor) -> bool:
     a, b = q.shape, k.shape
     return len(a) == len(b) == 4 and b == v.shape and a[0] == b[0] and a[1] == b[1] and a[2] <= b[2] and a[3] == b[3]
 
@@ -32,7 +51,7 @@ def readable(*tensors: Tensor) -> bool:
     if torch.compiler.is_compiling():
         return False
     for x in tensors:
-        if type(x) not in (Tensor, torch.nn.Parameter) or x.dtype is not torch.float32 or not x.is_cpu:
+        if type(x) not in (Tensor, nn.Parameter) or x.dtype is not torch.float32 or not x.is_cpu:
             return False
     return not (
         torch._C._are_functorch_transforms_active()
@@ -42,8 +61,13 @@ def readable(*tensors: Tensor) -> bool:
     )
 
 
-@cache
-def kernel() -> ModuleType:
-    from . import autograd
+def unobserved(*tensors: Tensor) -> bool:
+    return readable(*tensors) and not (torch.overrides.has_torch_function(tensors) or torch.is_autocast_enabled("cpu"))
 
-    return autograd
+
+@cache
+def kernel() -> Any:
+    try:
+        return import_module(".launch", __name__)
+    except ImportError:
+        return None

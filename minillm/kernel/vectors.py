@@ -80,6 +80,19 @@ def splat(b, number):
     return b.shuffle_vector(b.insert_element(empty, number, I32(0)), empty, INTEGERS(None))
 
 
+@primitive(vector(floats))
+def read(b, start):
+    """LANES floats from anywhere. The rows of a tile, by contrast, lie at multiples of their size."""
+    return b.load(b.bitcast(start, VECTOR.as_pointer()), align=4)
+
+
+@primitive(float32(vector))
+def sum_of_lanes(b, x):
+    function_type = ir.FunctionType(F32, [F32, VECTOR])
+    reduce = cgutils.get_or_insert_function(b.module, function_type, f"llvm.vector.reduce.fadd.v{LANES}f32")
+    return b.call(reduce, [F32(-0.0), x], fastmath=["reassoc"])
+
+
 @primitive(vector(vector, vector, vector))
 def multiply_add(b, x, y, z):
     function_type = ir.FunctionType(VECTOR, [VECTOR] * 3)
