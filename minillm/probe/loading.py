@@ -1,0 +1,78 @@
+"""Turns the text FILE.py:NAME into the object that it names."""
+
+import inspect
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from minillm.limits import InputError
+
+
+def load_target(target: str) -> Any:
+    """Run the file as a module and evaluate NAME in it.
+
+    NAME is an instance, a class or function that needs no arguments, or a call such as `GPT(Config(layers=2))`.
+    What the file prints goes to stderr. Random weights are seeded, so a command gives the same answer twice.
+    """
+    match = re.fullmatch(r"(.+?\.py):(.+)", target)
+    if not match:
+        raise InputError(f"expected FILE.py:NAME, such as model.py:GPT, but got {target!r}")
+    path, name = Path(match[1]).expanduser(), match[2]
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+
+    command_line, sys.argv = sys.argv, [str(path)]  # a script's own argparse must not see our arguments
+    try:
+        with redirect_stdout(sys.stderr), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return _build(_import(path.resolve()), name)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path}: loading {name} raised {one_line(error)}") from error
+    finally:
+        sys.argv = command_line
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+
+
+def _import(path: Path) -> ModuleType:
+    """Import a file so that it finds its siblings, whether it imports them as a script or as part of a package."""
+    root = path.parent
+    while (root / "__init__.py").is_file():
+        root = root.parent
+    sys.path[:0] = {str(path.parent), str(root)} - set(sys.path)
+
+    module = ModuleType(f"_minillm_target_{path.stem}")  # never the file's own name: it may be token.py
+    module.__file__ = str(path)
+    module.__package__ = ".".join(path.parent.relative_to(root).parts)
+    sys.modules[module.__name__] = module  # dataclasses and inspect look it up
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _build(module: ModuleType, name: str) -> Any:
+    if name.isidentifier() and name not in vars(module):
+        models = [key for key, value in vars(module).items() if _is_model(value, module)]
+        raise InputError(f"nothing is named {name}" + (f"; it defines {', '.join(models)}" if models else ""))
+    found = eval(name, vars(module))
+    if not (inspect.isclass(found) or inspect.isfunction(found)):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError as error:
+        raise InputError(f'{name} is {error}; write the call, as in "FILE.py:{name}(...)"') from None
+    return found()
+
+
+def _is_model(value: object, module: ModuleType) -> bool:
+    if inspect.isclass(value):
+        return issubclass(value, torch.nn.Module) and value.__module__ == module.__name__
+    return isinstance(value, torch.nn.Module)
