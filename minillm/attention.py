@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .kernel import tiled_attention, tiled_wins
 from .limits import InputError
 
 _default_backend = ContextVar("backend", default="auto")
@@ -44,9 +45,7 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> 
         backend = _default_backend.get()
     if backend == "formula":
         return attention_weights(q, k) @ v
-    if backend == "tiled":
-        from .kernel import tiled_attention
-
+    if backend == "tiled" or (backend == "auto" and tiled_wins(q, k, v)):
         return tiled_attention(q, k, v)
     if backend not in ("torch", "auto"):
         raise InputError(f"backend must be auto, formula, torch or tiled, not {backend!r}")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .data import encode_questions
+from .kernel.shortcuts import shortcut
 from .limits import MAX_LENGTH, InputError, require_ids
 from .lm import DecoderLM
 from .seq2seq import Seq2Seq
@@ -66,7 +67,8 @@ def generate(
 
     text = torch.cat([ids, ids.new_zeros(len(ids), max_new_tokens)], dim=1).to(device_of(model))
     context, cache = model.config.context, model.new_cache()
-    with evaluating(model):
+    with evaluating(model), torch.inference_mode():
+        model = shortcut(model)  # the same code, with less overhead
         for end in range(ids.size(1), text.size(1)):
             if end <= context:
                 logits = model(text[:, cache[0].length : end], cache)[:, -1]

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
@@ -30,15 +29,7 @@ def tiled_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 def tiled_wins(q: Tensor, k: Tensor, v: Tensor) -> bool:
     """With few queries most lanes would be idle, and with little work the call itself would cost too much."""
     shape = q.shape
-    return len(shape) == 4 and shape[2] >= 16 and fitting(q, k, v) and unobserved(q, k, v)
-
-
-class Linear(nn.Linear):
-    """nn.Linear, but quicker on the few rows of a generation step."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        return F.linear(input, weight, bias)
+    return len(shape) == 4 and shape[2] >= 16 and fitting(q, k, v) and unobserved(q, k, v) and suits_processor()
 
 
 def fitting(q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -63,6 +54,16 @@ def readable(*tensors: Tensor) -> bool:
 
 def unobserved(*tensors: Tensor) -> bool:
     return readable(*tensors) and not (torch.overrides.has_torch_function(tensors) or torch.is_autocast_enabled("cpu"))
+
+
+@cache
+def suits_processor() -> bool:
+    """The kernel is correct anywhere, but is known to beat torch only on x86 with AVX2 or AVX-512."""
+    try:
+        from .vectors import FEATURES
+    except ImportError:
+        return False
+    return "+avx2" in FEATURES and "+fma" in FEATURES
 
 
 @cache

@@ -1,0 +1,66 @@
+"""Runs a model's own `forward` methods without nn.Module's bookkeeping, which is half of a small generation step."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+
+from . import kernel, readable, suits_processor, unobserved
+
+FEW_ROWS = 32
+WORTHWHILE = 60_000  # multiplications; below this the call costs more than the kernel saves
+
+
+class Shortcut(partial):
+    """A plain function in a module's place. Its attributes are still the module's."""
+
+    module: nn.Module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.module, name)
+
+
+def shortcut(module: Any) -> Any:
+    """A stand-in for a module in evaluation mode, without gradients, for as long as nobody changes the module.
+
+    Modules that have hooks, or that are not minillm's or the few of torch's below, stand for themselves.
+    """
+    kind = type(module)
+    hooks = module._forward_hooks or module._forward_pre_hooks or _global_forward_hooks or _global_forward_pre_hooks
+    if hooks or "forward" in vars(module):
+        return module
+    if kind is nn.ModuleList:
+        return [shortcut(child) for child in module]
+    if kind is nn.Linear:
+        function = Shortcut(linear, module.weight, module.bias, kernel_rows(module.weight, module.bias))
+    elif kind is nn.LayerNorm:
+        shape, weight, bias, eps = module.normalized_shape, module.weight, module.bias, module.eps
+        function = Shortcut(lambda x: torch.layer_norm(x, shape, weight, bias, eps))
+    elif kind in (nn.Dropout, nn.Identity):
+        function = Shortcut(lambda x: x)
+    elif kind.__module__.rpartition(".")[0] == "minillm":
+        twin = copy.copy(module)
+        vars(twin).update({name: shortcut(child) for name, child in module.named_children()})
+        function = Shortcut(twin.forward)
+    else:
+        return module
+    function.module = module
+    return function
+
+
+def kernel_rows(weight: Tensor, bias: Tensor | None) -> range:
+    """The numbers of rows for which few_rows.py is quicker than torch."""
+    tensors = (weight,) if bias is None else (weight, bias)
+    if not unobserved(*tensors) or min(weight.shape) < 32 or not all(x.is_contiguous() for x in tensors):
+        return range(0)
+    return range(WORTHWHILE // weight.numel() + 1, FEW_ROWS + 1)
+
+
+def linear(weight: Tensor, bias: Tensor | None, rows: range, x: Tensor) -> Tensor:
+    if rows and x.numel() // (M := x.shape[-1]) in rows and weight.shape[1] == M and readable(x) and suits_processor():
+        return kernel().linear(x.contiguous(), weight, bias)
+    return F.linear(x, weight, bias)
