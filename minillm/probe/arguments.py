@@ -1,0 +1,103 @@
+"""Fills in a model's arguments from their names, and finds the tensors in what it returns."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .operations import tensors_in
+
+TARGETS = r"targets?|labels?|y|ys|tgt|(target|label)_(ids|seq|tokens)"
+COUNTER = r"(batch_(idx|index|nb)|(current_|global_)?(epoch|step)|iter\w*|start\w*|offset)"
+STATE = r"(prev_|init_|initial_)?(hidden\w*|\w*states?|hx?|h_?0|hc|mems?|\w*cache|past\w*)"
+
+
+@dataclass(frozen=True)
+class Call:
+    """`call(ids)` takes (B, T) ids and returns whatever the model does."""
+
+    model: nn.Module
+    function: Callable  # the model, or an adapter's function
+    sequence_first: bool = False
+    needs_targets: bool = False  # only given targets does it return every position
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        function = getattr(self.function, "_orig_mod", self.function)  # see through torch.compile
+        try:
+            return inspect.signature(function.forward if isinstance(function, nn.Module) else function)
+        except ValueError:  # TorchScript
+            return inspect.signature(lambda ids: ids)
+
+    @cached_property
+    def extras(self) -> list[inspect.Parameter]:
+        """The named parameters after the ids."""
+        parameters = list(self.signature.parameters.values())[1:]
+        return [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+
+    @cached_property
+    def targets(self) -> str | None:
+        return next((each.name for each in self.extras if re.fullmatch(TARGETS, each.name.lower())), None)
+
+    def __call__(self, ids: Tensor, targets: Tensor | None = None) -> Any:
+        return self.function(self._laid_out(ids), **self._keywords(ids, targets))
+
+    def positional(self, ids: Tensor) -> tuple:
+        keywords = self._keywords(ids, None)
+        count = max((index + 1 for index, each in enumerate(self.extras) if each.name in keywords), default=0)
+        return self._laid_out(ids), *(keywords.get(each.name, each.default) for each in self.extras[:count])
+
+    def _laid_out(self, ids: Tensor) -> Tensor:
+        """Always a copy, because a model may write into its input."""
+        return (ids.t() if self.sequence_first else ids).clone(memory_format=torch.contiguous_format)
+
+    def _keywords(self, ids: Tensor, targets: Tensor | None) -> dict[str, Any]:
+        """A mask is never guessed: with a wrong one, a right model would leak."""
+        B, T = ids.shape
+        keywords: dict[str, Any] = {}
+        for name in (each.name for each in self.extras if each.default is each.empty):
+            if re.fullmatch(COUNTER, name):
+                keywords[name] = 0
+            elif re.fullmatch(r"(\w+_)?(lengths|lens)", name):
+                keywords[name] = torch.full((B,), T)
+            elif re.fullmatch(STATE, name) or name == self.targets:
+                keywords[name] = None if name == self.targets else self._initial_state(ids)
+        if self.targets and (targets is not None or self.needs_targets):
+            ones = torch.ones(B, T, dtype=torch.long, device=ids.device)
+            keywords[self.targets] = self._laid_out(ones if targets is None else targets)
+        return keywords
+
+    def _initial_state(self, ids: Tensor) -> Any:
+        for name in ("init_hidden", "init_state", "initial_state", "zero_state", "init_states", "begin_state"):
+            if method := getattr(self.model, name, None):
+                parameters = inspect.signature(method).parameters
+                return method(**{p: ids.device if p == "device" else len(ids) for p in parameters if _is_given(p)})
+        return None
+
+    def __str__(self) -> str:
+        given = [each.name for each in self.extras if each.default is each.empty or self._is_passed(each.name)]
+        ids = "ids of shape (T, B)" if self.sequence_first else "ids of shape (B, T)"
+        return f"{'model' if self.function is self.model else 'the adapter'}({', '.join([ids, *given])})"
+
+    def _is_passed(self, name: str) -> bool:
+        return self.needs_targets and name == self.targets
+
+
+def _is_given(name: str) -> bool:
+    return bool(re.fullmatch(r"device|b|n|bs|bsz|batch\w*|n_seqs", name.lower()))
+
+
+def outputs_of(output: Any) -> list[Tensor]:
+    """The floating-point tensors in a tensor, tuple, mapping or object. Those named logits or loss come first."""
+    if dataclasses.is_dataclass(output) or hasattr(output, "logits"):
+        names = dir(output) if not dataclasses.is_dataclass(output) else [f.name for f in dataclasses.fields(output)]
+        output = {name: getattr(output, name) for name in names if not name.startswith("_")}
+    if isinstance(output, Mapping):
+        output = [output[name] for name in sorted(output, key=lambda name: name not in ("logits", "loss"))]
+    return [tensor for tensor in tensors_in(output) if tensor.is_floating_point()]

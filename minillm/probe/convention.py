@@ -1,0 +1,165 @@
+"""Works out how a language model is called, by calling it.
+
+Axes: B batch, T length, V vocabulary.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from minillm.limits import InputError
+
+from .arguments import Call, outputs_of
+from .lengths import declared_lengths
+from .loading import one_line
+from .operations import Recording, raised_at, source_of
+from .rig import Rig
+
+# An axis named "BT" is the two flattened. Layouts with no T hold the last position only.
+LAYOUTS = [("B", "T", "V"), ("T", "B", "V"), ("B", "V", "T"), ("BT", "V"), ("TB", "V")]
+LAYOUTS += [("B", "1", "V"), ("1", "B", "V"), ("B", "V")]
+
+
+class Uncallable(InputError):
+    """No way of calling the model gave logits."""
+
+
+@dataclass(frozen=True)
+class Convention:
+    call: Call
+    layout: tuple[str, ...]
+    classes: int  # V
+    rows: int  # a batch size and a length that the model is known to take
+    length: int
+
+    @property
+    def last_only(self) -> bool:
+        return "T" not in "".join(self.layout)
+
+    def logits(self, ids: Tensor) -> Tensor:
+        """(B, T) ids -> (B, T, V), or (B, 1, V) if the model gives the last position only."""
+        return self.read(self.call(ids), *ids.shape)
+
+    def read(self, output: Any, B: int, T: int) -> Tensor:
+        sizes = {"B": B, "T": T, "V": self.classes, "1": 1}
+        shape = tuple(math.prod(sizes[letter] for letter in axis) for axis in self.layout)
+        found = [tensor for tensor in outputs_of(output) if tensor.shape == shape]
+        if not found:
+            raise ValueError(f"the output holds no logits of shape {shape}")
+        order = "".join(self.layout).replace("1", "")
+        unflattened = found[0].reshape([sizes[letter] for letter in order])
+        return unflattened.permute([order.index(axis) for axis in "BTV" if axis in order]).reshape(B, -1, self.classes)
+
+    def __str__(self) -> str:
+        shape = ", ".join("*".join(axis) for axis in self.layout)
+        return f"{self.call} gives ({shape})" + (", the last position only" if self.last_only else "")
+
+
+def example_inputs(model: nn.Module) -> tuple:
+    """Arguments on which an unknown language model runs: `model(*example_inputs(model))`."""
+    rig = Rig(model)
+    with rig.holding():
+        convention = infer(rig, Call(model, model))
+    return convention.call.positional(_some_ids(convention.rows, convention.length, rig.device))
+
+
+def infer(rig: Rig, call: Call, sequence_first: bool | None = None, length: int | None = None) -> Convention:
+    """Try batch sizes and lengths until one fits. Leaves the rig's weights shaken."""
+    rig.set(shaken=True)
+    orders = [False, True] if sequence_first is None else [sequence_first]
+    lengths = [length] if length else [5, *declared_lengths(rig.model), 8, 16, 32, 64, 128, 256, *range(4, 64), 3, 2]
+    errors: list[Exception] = []
+    for T, B in product(dict.fromkeys(lengths), (3, 1)):
+        calls = [replace(call, sequence_first=order) for order in orders]
+        readings = [reading for each in calls for reading in _readings(rig, each, B + (B == T), T, errors)]
+        if not any(not reading.last_only for reading in readings) and call.targets:  # targets may unlock the rest
+            calls = [replace(each, needs_targets=True) for each in calls]
+            unlocked = [reading for each in calls for reading in _readings(rig, each, B + (B == T), T, errors)]
+            readings = [reading for reading in unlocked if not reading.last_only] or readings or unlocked
+        if chosen := _choose(rig, readings, forced=sequence_first is not None):
+            return chosen
+    error = errors[0] if errors else ValueError("its rows are not independent in any layout")
+    raise Uncallable(f"{call} raised {one_line(error)}" + (f" at {place}" if (place := raised_at(error)) else ""))
+
+
+def _some_ids(B: int, T: int, device: torch.device) -> Tensor:
+    """Ones, with a zero here and there: the only ids that every vocabulary has."""
+    return (torch.arange(B * T, device=device).view(B, T) % T != 3).long()
+
+
+def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Exception]) -> Iterator[Convention]:
+    """The conventions that fit the shape of what the model returns."""
+    ids = _some_ids(B, T, rig.device)
+    try:
+        with rig.call(), Recording(ids) as recording:
+            outputs = outputs_of(call(ids))
+    except Exception as error:
+        errors.append(error)
+        return
+    found = []
+    for tensor, layout in product(outputs, LAYOUTS):
+        sizes = [math.prod({"B": B, "T": T}.get(letter, 1) for letter in axis) for axis in layout]
+        if tensor.dim() == len(layout) and (V := tensor.size(layout.index("V"))) > 1:
+            sizes[layout.index("V")] = V
+            found += [Convention(call, layout, V, B, T)] if list(tensor.shape) == sizes else []
+    if not found:
+        errors.append(ValueError(f"for ids of shape {(B, T)} it returns {[tuple(t.shape) for t in outputs]}"))
+        return
+    # Beside hidden states, the logits are the tensor that is as wide as the vocabulary.
+    vocabulary = len(table) if (table := token_table(recording)) is not None else None
+    best = min(found, key=lambda reading: (reading.classes != vocabulary, reading.last_only))
+    yield from (r for r in found if (r.classes, r.last_only) == (best.classes, best.last_only))
+
+
+def token_table(recording: Recording) -> Tensor | None:
+    """The matrix in which the ids are looked up."""
+    for operation in recording.operations:
+        if operation.reads_input and operation.name == "embedding":
+            return operation.args[1]
+        if operation.reads_input and operation.name == "getitem" and isinstance(operation.args[0], nn.Parameter):
+            return operation.args[0]
+    return None
+
+
+def _choose(rig: Rig, readings: list[Convention], forced: bool) -> Convention | None:
+    """Shapes cannot tell (B, T) from (T, B). The reading under which a change stays in its own row can."""
+    if not readings:
+        return None
+    stray = {reading: _stray(rig, reading) for reading in readings}
+    best = next(reading for reading in readings if stray[reading] <= max(1e-5, 30 * min(stray.values())))
+    if forced or not best.call.sequence_first:
+        return best
+    batch_first = next((reading for reading in readings if not reading.call.sequence_first), None)
+    if batch_first and _meant_batch_first(rig, best):
+        return batch_first
+    return best if stray[best] < 0.02 and best.rows > 1 else batch_first
+
+
+def _stray(rig: Rig, reading: Convention) -> float:
+    """How far changing a token of row 0 moves the other rows, as a share of how far it moves anything."""
+    ids = torch.ones(reading.rows, reading.length, dtype=torch.long, device=rig.device)
+    changed = ids.clone()
+    changed[0, 1::2] = changed[0, -1] = 0
+    moved = (_logits(rig, reading, ids) - _logits(rig, reading, changed)).abs().nan_to_num(0, 0).amax((1, 2))
+    return float(moved[1:].max() / moved.max()) if len(moved) > 1 and moved.any() else 0.0
+
+
+def _meant_batch_first(rig: Rig, reading: Convention) -> bool:
+    """A layer that lacks batch_first=True acts sequence-first, but the code around it gives the intention away."""
+    logits = _logits(rig, reading, torch.ones(reading.rows, reading.length, dtype=torch.long, device=rig.device))
+    positions_run_along_the_batch = (logits - logits[:1]).abs().max() > 0.02 * logits.std()
+    source = "".join(source_of(rig.model.forward)[0]).lower()
+    batch, time = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
+    says_so = re.search(rf"{batch}, *{time}\b", source) and not re.search(rf"{time}, *{batch}\b", source)
+    return bool(positions_run_along_the_batch or says_so)
+
+
+def _logits(rig: Rig, reading: Convention, ids: Tensor) -> Tensor:
+    with rig.call():
+        return reading.logits(ids).float()

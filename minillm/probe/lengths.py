@@ -1,0 +1,63 @@
+"""Which lengths a model takes, and roughly what each costs."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import nn
+
+from .operations import Operation
+
+CONTEXT = (
+    r"(max_|n_)?(context|ctx|seq|sequence|block|positions?|pos|len|length|T)_?(len|length|size|embeddings|window)?"
+)
+LONGEST = 8192
+
+
+def declared_lengths(model: nn.Module) -> list[int]:
+    """The sizes that the model, or its config, names like a context length. Longest first."""
+    configs = [getattr(model, name, None) for name in ("config", "cfg", "args", "params", "hparams")]
+    found = set()
+    for holder in (*configs, *model.modules()):
+        for name, value in (holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})).items():
+            if type(value) is int and 1 < value <= LONGEST and re.fullmatch(CONTEXT, str(name)):
+                found.add(value)
+    return sorted(found, reverse=True)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A guess at the seconds for one row. It stands in for a clock, so that a slow machine gives the same verdicts."""
+
+    fixed: float
+    linear: float
+    square: float
+
+    def __call__(self, length: int) -> float:
+        return self.fixed + self.linear * length + self.square * length**2
+
+    @classmethod
+    def of(cls, weights: int, length: int, once: list[Operation], twice: list[Operation]) -> "Cost":
+        """From the operations of one row at `length` and, if the model takes it, at twice that."""
+        loop = max(len(twice) - len(once), 0) / length  # a recurrence written in Python
+        squares = sum(t.numel() for op in once for t in op.outputs if t.shape[-2:] == (length, length)) / length**2
+        fused = sum("attention" in op.name for op in once)
+        return cls(
+            3e-4 + 1e-5 * len(once) + 4e-10 * weights, 1e-5 * (loop + 1) + 3e-11 * weights, 1e-9 * (squares + 8 * fused)
+        )
+
+
+def longest_taken(takes: Callable[[int], bool], known: int, hints: list[int], limit: int) -> int:
+    """The longest length up to `limit` that the model takes, given that it takes `known`."""
+    low = next((hint for hint in hints if known < hint <= limit and takes(hint)), known)
+    step = next((step for step in (1, known, low) if low + step <= limit and takes(low + step)), None)
+    if step is None:  # more than 1 for a model that works in chunks
+        return low
+    high = (limit - low) // step
+    if takes(low + high * step):
+        return low + high * step
+    good = 1
+    while high - good > 1:
+        middle = min(2 * good, (good + high) // 2)
+        good, high = (middle, high) if takes(low + middle * step) else (good, middle)
+    return low + good * step

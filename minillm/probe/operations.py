@@ -1,0 +1,117 @@
+"""Records each torch operation of a call, with its line of source and the operations that fed it."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+# These move numbers about without combining them.
+REARRANGING = {
+    *("view", "view_as", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "permute", "t", "T"),
+    *("mT", "contiguous", "clone", "to", "float", "type_as", "expand", "expand_as", "getitem", "split", "chunk"),
+    *("unbind", "dropout"),
+}
+_TORCH, _PROBE = (str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
+
+
+@dataclass(eq=False)
+class Operation:
+    index: int
+    name: str
+    location: str | None  # "file:line" of the innermost caller outside torch
+    args: tuple = field(repr=False)
+    kwargs: dict = field(repr=False)
+    outputs: list[Tensor] = field(repr=False)
+    values: list[Tensor] = field(repr=False)  # the outputs, before later operations could change them in place
+    parents: list["Operation"] = field(repr=False)
+    reads_input: bool  # whether it descends from the ids
+
+    def uses(self, tensor: Tensor) -> bool:
+        return any(argument is tensor for argument in tensors_in((self.args, self.kwargs)))
+
+    def ancestors(self, through: Callable[["Operation"], bool]) -> list["Operation"]:
+        """Itself and all that fed it by way of operations that satisfy `through`, earliest first."""
+        found, stack = {self}, [self]
+        while stack:
+            fresh = [parent for parent in stack.pop().parents if parent not in found and through(parent)]
+            found.update(fresh)
+            stack += fresh
+        return sorted(found, key=lambda operation: operation.index)
+
+
+class Recording(TorchFunctionMode):
+    """Inside `with Recording(ids) as recording:`, `recording.operations` grows. Fused kernels are one operation."""
+
+    def __init__(self, ids: Tensor) -> None:
+        self.ids = ids
+        self.operations: list[Operation] = []
+        self.makers: dict[int, Operation] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        name = (func.__self__.__name__ if name == "__get__" else name).strip("_")
+        if outputs := [args[0]] if name == "setitem" else list(tensors_in(result)):
+            inputs = list(tensors_in((args, kwargs)))
+            parents = [self.makers[id(tensor)] for tensor in inputs if id(tensor) in self.makers]
+            reads_input = any(tensor is self.ids for tensor in inputs) or any(p.reads_input for p in parents)
+            values = [output.detach().clone() for output in outputs]
+            location = _caller(sys._getframe(1))
+            operation = Operation(
+                len(self.operations), name, location, args, kwargs, outputs, values, parents, reads_input
+            )
+            self.operations.append(operation)
+            self.makers |= dict.fromkeys(map(id, outputs), operation)
+        return result
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (tuple, list, Mapping)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(item)
+
+
+def _caller(frame: FrameType | None) -> str | None:
+    while frame and (frame.f_code.co_filename.startswith(_TORCH) or frame.f_code.co_name == "__torch_function__"):
+        frame = frame.f_back
+    if not frame or frame.f_code.co_filename.startswith(_PROBE):
+        return None
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def raised_at(error: BaseException) -> str | None:
+    step = error.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    return _caller(step.tb_frame) if step else None
+
+
+def line_of(owner: object, pattern: str) -> str | None:
+    """The last line that matches in the owner's own methods, `__init__` first. Torch's classes are not searched."""
+    for cls in type(owner).__mro__:
+        for _, method in sorted(vars(cls).items(), key=lambda item: item[0] != "__init__"):
+            if inspect.isfunction(method) and not (file := inspect.unwrap(method).__code__.co_filename).startswith(
+                _TORCH
+            ):
+                lines, first = source_of(method)
+                if hits := [number for number, line in enumerate(lines, first) if re.search(pattern, line)]:
+                    return f"{file}:{hits[-1]}"
+    return None
+
+
+def source_of(function: Callable) -> tuple[list[str], int]:
+    try:
+        return inspect.getsourcelines(function)
+    except (OSError, TypeError):  # typed at a prompt, or built in
+        return [], 0
