@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .kernel import tiled_attention, tiled_wins
+from .kernel import tiled_attention, tiled_if_faster
 from .limits import InputError
 
 _default_backend = ContextVar("backend", default="auto")
@@ -45,8 +45,10 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> 
         backend = _default_backend.get()
     if backend == "formula":
         return attention_weights(q, k) @ v
-    if backend == "tiled" or (backend == "auto" and tiled_wins(q, k, v)):
+    if backend == "tiled":
         return tiled_attention(q, k, v)
+    if backend == "auto" and (attended := tiled_if_faster(q, k, v)) is not None:
+        return attended
     if backend not in ("torch", "auto"):
         raise InputError(f"backend must be auto, formula, torch or tiled, not {backend!r}")
     T, S = q.size(-2), k.size(-2)
@@ -72,12 +74,15 @@ class KVCache:
         self.length = 0
 
     def extend(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        if self.length:
-            k, v = torch.cat([self.k, k], dim=2), torch.cat([self.v, v], dim=2)
-        self.k: Tensor = k
-        self.v: Tensor = v
-        self.length = k.size(2)
-        return k, v
+        start, end = self.length, self.length + k.size(2)
+        if start == 0:
+            self.k, self.v = k[:, :, :0], v[:, :, :0]
+        # Spare room saves copying the past at every step, but autograd needs a new tensor each time.
+        if end > self.k.size(2) or torch.is_grad_enabled():
+            self.k, self.v = (F.pad(x[:, :, :start], (0, 0, 0, 2 * end - start)) for x in (self.k, self.v))
+        self.k[:, :, start:end], self.v[:, :, start:end] = k, v
+        self.length = end
+        return self.k[:, :, :end], self.v[:, :, :end]
 
 
 class SelfAttention(nn.Module):

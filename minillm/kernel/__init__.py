@@ -26,10 +26,15 @@ def tiled_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return kernel().attend(q, k, v) if q.numel() else q @ k.mT @ v
 
 
-def tiled_wins(q: Tensor, k: Tensor, v: Tensor) -> bool:
+def tiled_if_faster(q: Tensor, k: Tensor, v: Tensor) -> Tensor | None:
     """With few queries most lanes would be idle, and with little work the call itself would cost too much."""
-    shape = q.shape
-    return len(shape) == 4 and shape[2] >= 16 and fitting(q, k, v) and unobserved(q, k, v) and suits_processor()
+    if q.ndim != 4:
+        return None
+    B, H, T, D = q.shape
+    large = T >= 20 and D > 0 and B * H * T * T * (D + 8) > 22_000
+    if large and unobserved(q, k, v) and fitting(q, k, v) and suits_processor():
+        return kernel().attend(q, k, v)
+    return None
 
 
 def fitting(q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -37,15 +42,16 @@ def fitting(q: Tensor, k: Tensor, v: Tensor) -> bool:
     return len(a) == len(b) == 4 and b == v.shape and a[0] == b[0] and a[1] == b[1] and a[2] <= b[2] and a[3] == b[3]
 
 
+def plain(x: Tensor) -> bool:
+    return type(x) in (Tensor, nn.Parameter) and x.dtype is torch.float32 and x.is_cpu
+
+
 def readable(*tensors: Tensor) -> bool:
     """The kernel reads memory behind torch's back, where no tracer, transform or tensor subclass could follow."""
-    if torch.compiler.is_compiling():
-        return False
-    for x in tensors:
-        if type(x) not in (Tensor, nn.Parameter) or x.dtype is not torch.float32 or not x.is_cpu:
-            return False
     return not (
-        torch._C._are_functorch_transforms_active()
+        torch.compiler.is_compiling()
+        or not all(map(plain, tensors))
+        or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
@@ -53,6 +59,7 @@ def readable(*tensors: Tensor) -> bool:
 
 
 def unobserved(*tensors: Tensor) -> bool:
+    """Nor is anything watching torch's functions, or changing their precision."""
     return readable(*tensors) and not (torch.overrides.has_torch_function(tensors) or torch.is_autocast_enabled("cpu"))
 
 

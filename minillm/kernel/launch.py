@@ -13,7 +13,7 @@ from .vectors import LANES
 from .workers import BACKWARD, FORWARD, LINEAR, worker
 
 WORKER, VECTOR_BYTES = worker.address, 4 * LANES
-SMALL = 1500  # vector operations that are not worth waking a thread for
+SMALL_ATTENTION, SMALL_LINEAR = 5_000, 300_000  # amounts of work that are not worth waking a thread for
 
 # at::parallel_for(begin, end, grain, function, argument), in torch's stable C interface since 2.10
 parallel_for = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__).torch_parallel_for
@@ -26,11 +26,12 @@ def run(*job: int) -> None:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """All three must be contiguous."""
-    N, M = weight.shape
-    out = x.new_empty(*x.shape[:-1], N)
+    """(B, 1, M) -> (B, 1, N). All three tensors must be contiguous."""
+    B, (N, M) = x.shape[0], weight.shape
+    out = x.new_empty(B, 1, N)
+    workers = torch.get_num_threads() if (B + 2) * M * N > SMALL_LINEAR else 1
     addresses = out.data_ptr(), x.data_ptr(), weight.data_ptr(), 0 if bias is None else bias.data_ptr()
-    run(LINEAR, torch.get_num_threads(), x.numel() // M, M, N, *addresses)
+    run(LINEAR, workers, B, M, N, *addresses)
     return out
 
 
@@ -45,7 +46,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def run_attention(kind: int, softmax: Tensor | None, q: Tensor, k: Tensor, *others: Tensor) -> None:
     (B, H, T, D), S = q.shape, k.shape[2]
-    workers = torch.get_num_threads() if B * H * (T // LANES + 1) * S * (D + 8) > SMALL else 1
+    workers = torch.get_num_threads() if B * H * (T // LANES + 1) * S * (D + 8) > SMALL_ATTENTION else 1
     each = forward_scratch(D) if kind == FORWARD else backward_scratch(T, D)
     scratch = allocate(q, workers * each)
     job = [kind, workers, B, H, T, S, D, 0 if softmax is None else aligned(softmax), aligned(scratch), each]

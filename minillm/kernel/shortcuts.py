@@ -9,10 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from . import kernel, readable, suits_processor, unobserved
-
-FEW_ROWS = 32
-WORTHWHILE = 60_000  # multiplications; below this the call costs more than the kernel saves
+from . import kernel, plain, suits_processor, unobserved
 
 
 class Shortcut(partial):
@@ -36,7 +33,7 @@ def shortcut(module: Any) -> Any:
     if kind is nn.ModuleList:
         return [shortcut(child) for child in module]
     if kind is nn.Linear:
-        function = Shortcut(linear, module.weight, module.bias, kernel_rows(module.weight, module.bias))
+        function = Shortcut(linear, module.weight, module.bias, kernel_batches(module.weight, module.bias))
     elif kind is nn.LayerNorm:
         shape, weight, bias, eps = module.normalized_shape, module.weight, module.bias, module.eps
         function = Shortcut(lambda x: torch.layer_norm(x, shape, weight, bias, eps))
@@ -52,15 +49,16 @@ def shortcut(module: Any) -> Any:
     return function
 
 
-def kernel_rows(weight: Tensor, bias: Tensor | None) -> range:
-    """The numbers of rows for which few_rows.py is quicker than torch."""
+def kernel_batches(weight: Tensor, bias: Tensor | None) -> range:
+    """The batch sizes at which few_rows.py is quicker than torch."""
     tensors = (weight,) if bias is None else (weight, bias)
-    if not unobserved(*tensors) or min(weight.shape) < 32 or not all(x.is_contiguous() for x in tensors):
+    if min(weight.shape) < 32 or not unobserved(*tensors) or not all(x.is_contiguous() for x in tensors):
         return range(0)
-    return range(WORTHWHILE // weight.numel() + 1, FEW_ROWS + 1)
+    return range(1 if weight.numel() > 100_000 else 4, 33)
 
 
-def linear(weight: Tensor, bias: Tensor | None, rows: range, x: Tensor) -> Tensor:
-    if rows and x.numel() // (M := x.shape[-1]) in rows and weight.shape[1] == M and readable(x) and suits_processor():
+def linear(weight: Tensor, bias: Tensor | None, batches: range, x: Tensor) -> Tensor:
+    B = x.shape[0]
+    if B in batches and x.shape == (B, 1, weight.shape[1]) and plain(x) and suits_processor():
         return kernel().linear(x.contiguous(), weight, bias)
     return F.linear(x, weight, bias)

@@ -59,8 +59,7 @@ def backward_share(begin: int, end: int, job: Job) -> None:
 def linear_share(begin: int, end: int, job: Job) -> None:
     rows, M, N = job[2], job[3], job[4]
     out, x, weight, bias = floats_at(job[5]), floats_at(job[6]), floats_at(job[7]), floats_at(job[8])
-    for group in share((N + GROUP - 1) // GROUP, begin, end, job):
-        n = min(group * GROUP, N - GROUP)  # the last group may repeat a few outputs
+    for n in share(N // GROUP + N % GROUP, begin, end, job):  # with a remainder, a few outputs are computed twice
         project(out + n, x, weight + n * M, bias + n, job[8] != 0, rows, M, N)
 
 
