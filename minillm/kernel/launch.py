@@ -48,21 +48,13 @@ def run_attention(kind: int, softmax: Tensor | None, q: Tensor, k: Tensor, *othe
     (B, H, T, D), S = q.shape, k.shape[2]
     workers = torch.get_num_threads() if B * H * (T // LANES + 1) * S * (D + 8) > SMALL_ATTENTION else 1
     each = forward_scratch(D) if kind == FORWARD else backward_scratch(T, D)
-    scratch = allocate(q, workers * each)
-    job = [kind, workers, B, H, T, S, D, 0 if softmax is None else aligned(softmax), aligned(scratch), each]
+    scratch = q.new_empty((workers * each + 1) * LANES)
+    aligned = (scratch.data_ptr() + VECTOR_BYTES - 1) & -VECTOR_BYTES
+    job = [kind, workers, B, H, T, S, D, 0 if softmax is None else softmax.data_ptr(), aligned, each]
     for tensor in (q, k, *others):
         batch, head, position, _ = tensor.stride()
         job += tensor.data_ptr(), batch, head, position
     run(*job)
-
-
-def allocate(q: Tensor, vectors: int) -> Tensor:
-    """With one to spare, so that they can start at a multiple of their size."""
-    return q.new_empty((vectors + 1) * LANES)
-
-
-def aligned(memory: Tensor) -> int:
-    return (memory.data_ptr() + VECTOR_BYTES - 1) & -VECTOR_BYTES
 
 
 def packed(x: Tensor) -> Tensor:
@@ -79,7 +71,7 @@ class Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         B, H, T, _ = q.shape
-        out, softmax = like(q), allocate(q, 2 * B * H * (T // LANES + 1))
+        out, softmax = like(q), q.new_empty(2 * B * H * (T + LANES))
         run_attention(FORWARD, softmax, q, k, v, out)
         ctx.save_for_backward(softmax, q, k, v, out)
         return out

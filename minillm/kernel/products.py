@@ -1,15 +1,16 @@
 """The two things done to whole tiles: transposing and multiplying. A matrix is (pointer, row stride)."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from numba.extending import register_jitable
 
 from .vectors import LANES, ROWS, floats_of, multiply_add, registers, splat, split_at, transpose_8x8
 
-Tile = Floats = Any  # pointers, which only compiled code can follow
+Tile: TypeAlias = Any  # a pointer to vectors
+Floats: TypeAlias = Any  # a pointer to floats
 Matrix = tuple[Floats, int]
 
-OPTIONS = {"error_model": "numpy", "_nrt": False}  # no exceptions and no allocation
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}  # no exceptions and no allocation
 compiled = register_jitable(no_cfunc_wrapper=True, **OPTIONS)
 
 

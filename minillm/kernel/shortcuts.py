@@ -52,7 +52,8 @@ def shortcut(module: Any) -> Any:
 def kernel_batches(weight: Tensor, bias: Tensor | None) -> range:
     """The batch sizes at which few_rows.py is quicker than torch."""
     tensors = (weight,) if bias is None else (weight, bias)
-    if min(weight.shape) < 32 or not unobserved(*tensors) or not all(x.is_contiguous() for x in tensors):
+    regular = all(x.is_contiguous() and x.shape[:1] == weight.shape[:1] for x in tensors)
+    if min(weight.shape) < 32 or not regular or not unobserved(*tensors):
         return range(0)
     return range(1 if weight.numel() > 100_000 else 4, 33)
 

@@ -8,8 +8,8 @@ There are T queries and S keys of D features. Query i sees the keys up to i + S 
 
 import math
 
-from .products import Matrix, Tile, compiled, load, multiply, store
-from .vectors import LANES, exp2, floats_of, maximum, splat, split_at
+from .products import Floats, Matrix, Tile, compiled, load, multiply, store
+from .vectors import LANES, exp2, floats_of, maximum, splat, split_at, write
 
 KEYS = 128  # scored at a time, so that the scores stay in the fastest cache
 LOWEST = -3.4028234e38  # finite, so that a score of -inf minus the running maximum is not NaN
@@ -18,7 +18,7 @@ LOG2_E = math.log2(math.e)
 
 @compiled
 def forward(
-    q: Matrix, k: Matrix, v: Matrix, out: Matrix, softmax: Tile, scratch: Tile, i: int, T: int, S: int, D: int
+    q: Matrix, k: Matrix, v: Matrix, out: Matrix, softmax: Floats, scratch: Tile, i: int, T: int, S: int, D: int
 ) -> None:
     """Lanes are the queries from i on. They meet KEYS keys at a time, and rescale their sums when the maximum rises."""
     q_tile, out_tile, scores = scratch, scratch + D, scratch + 2 * D
@@ -46,13 +46,14 @@ def forward(
     for d in range(D):
         out_tile[d] = out_tile[d] * share
     store(out_tile, out, i, queries, D)
-    softmax[0], softmax[1] = top, share  # enough to get any weight back from its score
+    write(softmax, top)  # these two are enough to get any weight back from its score
+    write(softmax + LANES, share)
 
 
 @compiled
 def backward(
     q: Matrix, k: Matrix, v: Matrix, out: Matrix, d_out: Matrix, d_q: Matrix, d_k: Matrix, d_v: Matrix,
-    softmax: Tile, scratch: Tile, T: int, S: int, D: int,
+    softmax: Floats, scratch: Tile, T: int, S: int, D: int,
 ) -> None:  # fmt: skip
     """Lanes are keys. The weights are computed again, which is cheaper than keeping T * S of them."""
     k_tile, v_tile, d_k_tile, d_v_tile = scratch, scratch + D, scratch + 2 * D, scratch + 3 * D
@@ -75,7 +76,7 @@ def backward(
         for i in range(first, T, LANES):
             queries, seen = min(LANES, T - i), i + S - T - j
             q_rows, d_out_rows = q[0] + i * q[1], d_out[0] + i * d_out[1]
-            d_q_tile, tops = sums + i // LANES * (D + 1), floats_of(softmax + i // LANES * 2)
+            d_q_tile, tops = sums + i // LANES * (D + 1), softmax + 2 * i
             dots, shares = floats_of(d_q_tile + D), tops + LANES
             multiply(weights, False, q_rows, q[1], 1, k_tile, queries, D, D)
             multiply(d_scores, False, d_out_rows, d_out[1], 1, v_tile, queries, D, D)

@@ -53,65 +53,70 @@ for pointer in (tile, floats):
 
 
 @primitive(floats(int64))
-def floats_at(b, address):
+def floats_at(b: ir.IRBuilder, address: Any) -> Any:
     return b.inttoptr(address, F32.as_pointer())
 
 
 @primitive(tile(int64))
-def tile_at(b, address):
+def tile_at(b: ir.IRBuilder, address: Any) -> Any:
     return b.inttoptr(address, VECTOR.as_pointer())
 
 
 @primitive(floats(tile))
-def floats_of(b, start):
+def floats_of(b: ir.IRBuilder, start: Any) -> Any:
     return b.bitcast(start, F32.as_pointer())
 
 
 @primitive(tile())
-def registers(b):
+def registers(b: ir.IRBuilder) -> Any:
     """ROWS vectors on the stack. LLVM unrolls the loops over them, and then keeps them in registers."""
     return b.bitcast(cgutils.alloca_once(b, ir.ArrayType(VECTOR, ROWS)), VECTOR.as_pointer())
 
 
 @primitive(vector(float32))
-def splat(b, number):
+def splat(b: ir.IRBuilder, number: Any) -> Any:
     """The same number in every lane."""
     empty = ir.Constant(ir.VectorType(number.type, LANES), None)
     return b.shuffle_vector(b.insert_element(empty, number, I32(0)), empty, INTEGERS(None))
 
 
 @primitive(vector(floats))
-def read(b, start):
+def read(b: ir.IRBuilder, start: Any) -> Any:
     """LANES floats from anywhere. The rows of a tile, by contrast, lie at multiples of their size."""
     return b.load(b.bitcast(start, VECTOR.as_pointer()), align=4)
 
 
+@primitive(void(floats, vector))
+def write(b: ir.IRBuilder, start: Any, x: Any) -> None:
+    b.store(x, b.bitcast(start, VECTOR.as_pointer()), align=4)
+
+
 @primitive(float32(vector))
-def sum_of_lanes(b, x):
+def sum_of_lanes(b: ir.IRBuilder, x: Any) -> Any:
     function_type = ir.FunctionType(F32, [F32, VECTOR])
     reduce = cgutils.get_or_insert_function(b.module, function_type, f"llvm.vector.reduce.fadd.v{LANES}f32")
     return b.call(reduce, [F32(-0.0), x], fastmath=["reassoc"])
 
 
 @primitive(vector(vector, vector, vector))
-def multiply_add(b, x, y, z):
+def multiply_add(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
     function_type = ir.FunctionType(VECTOR, [VECTOR] * 3)
     return b.call(cgutils.get_or_insert_function(b.module, function_type, f"llvm.fmuladd.v{LANES}f32"), [x, y, z])
 
 
 @primitive(vector(vector, vector))
-def maximum(b, x, y):
+def maximum(b: ir.IRBuilder, x: Any, y: Any) -> Any:
     return b.select(b.fcmp_ordered(">", x, y), x, y)
 
 
 @primitive(vector(int64, vector, vector))
-def split_at(b, lane, below, rest):
+def split_at(b: ir.IRBuilder, lane: Any, below: Any, rest: Any) -> Any:
     """The lanes of `below` up to but not including `lane`, then those of `rest`."""
     return b.select(b.icmp_signed("<", INTEGERS(list(range(LANES))), splat(b, b.trunc(lane, I32))), below, rest)
 
 
 @primitive(vector(vector))
-def exp2(b, x):
+def exp2(b: ir.IRBuilder, x: Any) -> Any:
     """2**x for x <= 0, as 2**round(x) times a polynomial in what is left. It keeps NaN, and is 0 below 2**-64."""
     shift = VECTOR([1.5 * 2**23 + 127] * LANES)  # adding this leaves round(x) + 127 in the low bits
     shifted = b.fadd(x, shift)
@@ -124,14 +129,14 @@ def exp2(b, x):
 
 
 @primitive(void(floats, int64, floats, int64))
-def transpose_8x8(b, target, target_stride, source, source_stride):
+def transpose_8x8(b: ir.IRBuilder, target: Any, target_stride: Any, source: Any, source_stride: Any) -> None:
     """Swap the off-diagonal blocks of size 4, then those of size 2, then those of size 1."""
     row_type = ir.VectorType(F32, 8)
 
-    def row(start, stride, i):
+    def row(start: Any, stride: Any, i: int) -> Any:
         return b.bitcast(b.gep(start, [b.mul(stride, stride.type(i))]), row_type.as_pointer())
 
-    def pick(x, y, lanes):
+    def pick(x: Any, y: Any, lanes: list[int]) -> Any:
         return b.shuffle_vector(x, y, ir.VectorType(I32, 8)(lanes))
 
     rows = [b.load(row(source, source_stride, i), align=4) for i in range(8)]

@@ -12,7 +12,7 @@ from numba import cfunc, int64, types, void
 from .few_rows import GROUP, project
 from .products import OPTIONS, Matrix, compiled
 from .tiles import backward, forward
-from .vectors import LANES, floats_at, tile_at
+from .vectors import LANES, floats_at, floats_of, tile_at
 
 Job = Any
 FORWARD, BACKWARD, LINEAR = range(3)  # a job starts with its kind and the number of workers
@@ -41,7 +41,7 @@ def forward_share(begin: int, end: int, job: Job) -> None:
         head, turn = task // tiles, task % tiles
         n = tiles - 1 - turn // 2 if turn % 2 else turn // 2  # late tiles cost more, so take both ends in turn
         q, k, v, out = matrix(job, 0, head), matrix(job, 1, head), matrix(job, 2, head), matrix(job, 3, head)
-        softmax = tile_at(job[SOFTMAX]) + 2 * (head * tiles + n) if job[SOFTMAX] else scratch
+        softmax = floats_at(job[SOFTMAX]) + 2 * LANES * (head * tiles + n) if job[SOFTMAX] else floats_of(scratch)
         forward(q, k, v, out, softmax, scratch, n * LANES, T, S, D)
 
 
@@ -52,7 +52,8 @@ def backward_share(begin: int, end: int, job: Job) -> None:
     for head in share(job[BATCH] * job[HEADS], begin, end, job):
         q, k, v, out = matrix(job, 0, head), matrix(job, 1, head), matrix(job, 2, head), matrix(job, 3, head)
         d_out, d_q, d_k, d_v = matrix(job, 4, head), matrix(job, 5, head), matrix(job, 6, head), matrix(job, 7, head)
-        backward(q, k, v, out, d_out, d_q, d_k, d_v, tile_at(job[SOFTMAX]) + 2 * head * tiles, scratch, T, S, D)
+        softmax = floats_at(job[SOFTMAX]) + 2 * LANES * head * tiles
+        backward(q, k, v, out, d_out, d_q, d_k, d_v, softmax, scratch, T, S, D)
 
 
 @compiled

@@ -1,0 +1,338 @@
+"""What is particular to the fast CPU paths: tile edges, strides, NaN, threads, and knowing when to stand aside."""
+
+import math
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import minillm
+from minillm import InputError, causal_attention
+from minillm.kernel import kernel, suits_processor, tiled_attention
+from minillm.kernel.shortcuts import shortcut
+
+pytest.importorskip("numba")
+
+LARGE = (2, 3, 70, 12)  # enough for "auto" to choose the kernel, and for the kernel to use threads
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def oracle(q, k, v):
+    T, S = q.size(2), k.size(2)
+    scores = q.double() @ k.double().mT / math.sqrt(q.size(3))
+    future = torch.arange(S) > torch.arange(S - T, S)[:, None]
+    return (scores.masked_fill(future, -math.inf).softmax(-1) @ v.double()).float()
+
+
+def with_gradients(attend, q, k, v, d_out):
+    inputs = [x.detach().requires_grad_() for x in (q, k, v)]
+    out = attend(*inputs)
+    return out, *torch.autograd.grad(out, inputs, d_out)
+
+
+def assert_matches_oracle(q, k, v, d_out):
+    expected = with_gradients(oracle, q, k, v, d_out)
+    assert_close(tiled_attention(q, k, v), expected[0], atol=1e-5, rtol=1e-5)
+    assert_close(with_gradients(tiled_attention, q, k, v, d_out), expected, atol=2e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("T", [1, 7, 8, 15, 16, 17, 31, 32, 33, 127, 128, 129, 300])
+def test_every_edge_of_a_tile(T):
+    for D in (1, 2, 4, 7, 8, 13, 32, 131):
+        assert_matches_oracle(*torch.randn(4, 1, 2, T, D))
+
+
+@pytest.mark.parametrize("cached", [1, 15, 31, 32, 33, 127, 128, 200])
+def test_queries_that_follow_cached_keys(cached):
+    for T in (1, 2, 32, 45):
+        (q, d_out), (k, v) = torch.randn(2, 2, 1, T, 9), torch.randn(2, 2, 1, cached + T, 9)
+        assert_matches_oracle(q, k, v, d_out)
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 30, 4), (2, 0, 30, 4), (2, 2, 0, 4), (2, 2, 30, 0)], ids=str)
+def test_empty_tensors(shape):
+    assert [x.shape for x in with_gradients(tiled_attention, *torch.randn(4, *shape))] == [shape] * 4
+
+
+LAYOUTS = {
+    "split heads": lambda B, H, T, D: torch.randn(B, T, H, D).transpose(1, 2),
+    "fused projection": lambda B, H, T, D: torch.randn(B, T, 3, H, D)[:, :, 1].transpose(1, 2),
+    "features outermost": lambda B, H, T, D: torch.randn(D, T, H, B).permute(3, 2, 1, 0),
+    "every other": lambda B, H, T, D: torch.randn(B, H, 2 * T, 2 * D)[:, :, 1::2, 1::2],
+    "shared heads": lambda B, H, T, D: torch.randn(1, 1, T, D).expand(B, H, T, D),
+    "one row": lambda B, H, T, D: torch.randn(D).expand(B, H, T, D),
+    "one number": lambda B, H, T, D: torch.randn(()).expand(B, H, T, D),
+    "overlapping rows": lambda B, H, T, D: torch.randn(B, H, T + D - 1).unfold(2, D, 1),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_strides(layout):
+    for shape in [LARGE, (2, 2, 5, 9)]:
+        for position in range(4):
+            tensors = list(torch.randn(4, *shape))
+            tensors[position] = LAYOUTS[layout](*shape)
+            assert_matches_oracle(*tensors)
+
+
+def test_heads_split_without_a_copy_are_merged_without_one():
+    q = LAYOUTS["split heads"](*LARGE)
+
+    assert tiled_attention(q, q, q).transpose(1, 2).is_contiguous()
+
+
+@pytest.mark.parametrize("poison", [math.nan, math.inf, -math.inf, 1e30])
+@pytest.mark.parametrize("t", [1, 20, 32, 69])
+def test_nothing_in_the_future_reaches_the_past(t, poison):
+    """Not even through a weight of zero, since 0 * inf is NaN."""
+    q, k, v, d_out = torch.randn(4, *LARGE)
+    out, d_q, _, _ = with_gradients(tiled_attention, q, k, v, d_out)
+    k[:, :, t:] = v[:, :, t:] = poison
+
+    poisoned_out, poisoned_d_q, _, _ = with_gradients(tiled_attention, q, k, v, d_out)
+
+    assert torch.equal(poisoned_out[:, :, :t], out[:, :, :t])
+    assert torch.equal(poisoned_d_q[:, :, :t], d_q[:, :, :t])
+
+
+@pytest.mark.parametrize("name, reaches", [("q", (40,)), ("k", (slice(40, None),)), ("v", (slice(40, None), 3))])
+def test_nan_reaches_exactly_what_depends_on_it(name, reaches):
+    inputs = dict(zip("qkv", torch.randn(3, 1, 2, 200, 8), strict=True))
+    inputs[name][0, 1, 40, 3] = math.nan
+    expected = torch.zeros(1, 2, 200, 8, dtype=torch.bool)
+    expected[0, 1][reaches] = True
+
+    out, d_q, _, _ = with_gradients(tiled_attention, *inputs.values(), torch.ones(1, 2, 200, 8))
+
+    assert torch.equal(out.isnan(), expected)
+    assert torch.equal(d_q.isnan().any(-1), expected.any(-1))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_huge_scores_pick_one_visible_value(sign):
+    """A finite mask would lose to very negative scores, and a score rounded differently would blow up the gradient."""
+    q, k, v, d_out = torch.randn(4, 1, 2, 200, 8)
+    q, k = sign * 1e15 * q.abs(), 1e15 * k.abs()
+
+    seen, expected = (with_gradients(attend, q, k, v, d_out) for attend in (tiled_attention, oracle))
+
+    assert torch.equal(seen[0], expected[0])
+    assert_close(seen[3], expected[3])
+
+
+def test_a_whole_block_of_keys_may_score_minus_infinity():
+    q, k, v = torch.rand(3, 1, 1, 200, 4)
+    k[:, :, :150] = -math.inf
+
+    assert_close(tiled_attention(q, k, v), oracle(q, k, v), equal_nan=True)
+
+
+def test_what_is_kept_for_the_backward_pass_is_linear_in_length():
+    q = torch.randn(1, 1, 1024, 4, requires_grad=True)
+
+    kept = tiled_attention(q, q, q).grad_fn.saved_tensors
+
+    assert sum(x.numel() for x in kept) < 5 * q.numel()
+
+
+def test_what_is_kept_may_be_moved():
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: F.pad(x.detach(), (1, 0)), lambda x: x[..., 1:]):
+        assert_matches_oracle(*torch.randn(4, *LARGE))
+
+
+def test_the_number_of_threads_changes_no_bit():
+    tensors, threads, results = torch.randn(4, *LARGE), torch.get_num_threads(), []
+    try:
+        for count in (1, 2, 5, 19):
+            torch.set_num_threads(count)
+            results.append(with_gradients(tiled_attention, *tensors))
+    finally:
+        torch.set_num_threads(threads)
+
+    assert_close(results[1:], results[:1] * 3, atol=0, rtol=0)
+
+
+def test_several_python_threads_may_call_at_once():
+    jobs = torch.randn(16, 4, *LARGE)
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda job: with_gradients(tiled_attention, *job), jobs))
+
+    assert_close(results, [with_gradients(tiled_attention, *job) for job in jobs], atol=0, rtol=0)
+
+
+def test_auto_takes_the_kernel_only_where_it_is_faster():
+    def takes_kernel(*shape, **options):
+        x = torch.randn(shape, requires_grad=True, **options)
+        return causal_attention(x, x, x).grad_fn.name() == "AttentionBackward"
+
+    assert takes_kernel(9, 4, 22, 4) == takes_kernel(*LARGE) == suits_processor()
+    assert not takes_kernel(64, 4, 1, 32)
+    assert not takes_kernel(1, 1, 22, 4)
+    assert not takes_kernel(*LARGE, dtype=torch.float64)
+    with torch.autocast("cpu"):
+        assert not takes_kernel(*LARGE)
+
+
+@pytest.mark.parametrize("k_shape", [(1, 3, 70, 12), (2, 1, 70, 12), (2, 3, 69, 12), (2, 3, 70, 11), (3, 70, 12)])
+def test_shapes_that_would_read_past_the_end_are_refused(k_shape):
+    q, k = torch.randn(LARGE), torch.randn(k_shape)
+
+    for keys_and_values in [(k, k), (q, k)]:
+        with pytest.raises(InputError, match="q must be"):
+            tiled_attention(q, *keys_and_values)
+
+
+def test_a_second_derivative_is_refused_rather_than_taken_for_zero():
+    q = torch.randn(LARGE, requires_grad=True)
+    (gradient,) = torch.autograd.grad(tiled_attention(q, q, q).sum(), q, create_graph=True)
+
+    with pytest.raises(RuntimeError, match="second derivative"):
+        (gradient.sum() + q.sum()).backward()
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+def mapped(attend, *qkv):
+    return torch.vmap(attend)(*(x[None] for x in qkv))[0]
+
+
+def subclassed(attend, *qkv):
+    return attend(*(x.as_subclass(Subclass) for x in qkv)).as_subclass(torch.Tensor)
+
+
+def recorded(attend, *qkv):
+    return make_fx(lambda *qkv: attend(*qkv))(*(-x for x in qkv))(*qkv)
+
+
+@pytest.mark.filterwarnings("ignore")  # torch's own, on the speed of vmap
+@pytest.mark.parametrize("transform", [mapped, subclassed, pytest.param(recorded, marks=pytest.mark.slow)])
+def test_what_cannot_see_into_the_kernel_gets_torchs_or_an_error(transform):
+    q, k, v = torch.randn(3, *LARGE)
+
+    assert_close(transform(causal_attention, q, k, v), oracle(q, k, v))
+    with pytest.raises(InputError, match="plain float32"):
+        transform(tiled_attention, q, k, v)
+
+
+@pytest.mark.filterwarnings("ignore")  # torch's own, on tracing
+def test_no_tangent_is_dropped_and_no_result_is_traced_as_a_constant():
+    q = torch.randn(LARGE)
+
+    with forward_ad.dual_level(), pytest.raises(InputError):
+        tiled_attention(q, q, q)
+    with pytest.raises(InputError):
+        torch.jit.trace(tiled_attention, (q, q, q))
+
+
+@pytest.mark.slow
+def test_torch_compile_gives_the_same_results():
+    attend = torch.compile(causal_attention, backend="aot_eager")
+
+    for tensors in torch.randn(2, 4, *LARGE):
+        assert_close(with_gradients(attend, *tensors), with_gradients(oracle, *tensors))
+
+
+@pytest.mark.parametrize("M, N", [(32, 32), (33, 35), (47, 1001), (384, 130)])
+def test_the_few_row_product(M, N):
+    for rows in (1, 2, 3, 8):
+        x, weight, bias = torch.randn(rows, 1, M), torch.randn(N, M) / math.sqrt(M), torch.randn(N)
+        product = x.double() @ weight.double().T
+
+        assert_close(kernel().linear(x, weight, None), product.float())
+        assert_close(kernel().linear(x, weight, bias), (product + bias).float())
+
+
+@pytest.mark.parametrize("norm", ["post", "pre"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_generations_shortcut_gives_the_models_own_logits(norm, dtype):
+    model = minillm.DecoderLM(minillm.LMConfig(width=44, norm=norm)).to(dtype).eval().requires_grad_(False)
+    for parameter in model.parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    model.head.weight = nn.Parameter(model.head.weight.T.contiguous().T, requires_grad=False)
+    ids, cache, quick = torch.randint(1000, (5, 6)), model.new_cache(), shortcut(model)
+
+    with torch.no_grad():
+        logits = torch.cat([quick(chunk, cache) for chunk in ids.split([3, 1, 1, 1], dim=1)], dim=1)
+
+    assert_close(logits, model(ids), atol=1e-4, rtol=1e-4)
+
+
+def test_generation_still_calls_hooks_and_the_readers_own_layers():
+    calls = []
+
+    class Spy(nn.Linear):
+        def forward(self, x):
+            calls.append("layer")
+            return super().forward(x)
+
+    model = minillm.DecoderLM(minillm.LMConfig())
+    model.blocks[0].attention.query = Spy(16, 16)
+    model.blocks[1].feed_forward.expand.register_forward_hook(lambda *_: calls.append("hook"))
+
+    minillm.generate(model, torch.tensor([[1]]), 2)
+
+    assert calls == ["layer", "hook"] * 2
+
+
+def python(*arguments, cwd=None, **environment):
+    environment = os.environ | environment
+    done = subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not suits_processor(), reason="needs a processor that can run AVX2")
+@pytest.mark.parametrize("processor, features", [("generic", ""), ("haswell", "+avx2,+fma")])
+def test_all_of_the_above_on_other_processors(processor, features, tmp_path):
+    target = {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+
+    python("-m", "pytest", __file__, "-m", "not slow", **target)
+
+
+@pytest.mark.slow
+def test_compilation_is_cached_until_any_file_changes_and_needs_no_cache(tmp_path):
+    package = shutil.copytree(Path(minillm.__file__).parent, tmp_path / "minillm", ignore=lambda *_: ["__pycache__"])
+    hits = "-Bc", "from minillm.kernel.workers import worker; print(worker.cache_hits)"
+
+    assert [python(*hits, cwd=tmp_path) for _ in range(2)] == ["0", "1"]
+
+    with (package / "kernel/tiles.py").open("a", encoding="utf-8") as file:
+        file.write("# an edit\n")
+    assert python(*hits, cwd=tmp_path) == "0"
+
+    blocked = package / "kernel/__pycache__"  # a file in the folder's place stops even root from writing
+    shutil.rmtree(blocked)
+    blocked.touch()
+    assert python(*hits, cwd=tmp_path, XDG_CACHE_HOME=str(blocked), HOME=str(blocked)) == "0"
+
+
+@pytest.mark.slow
+def test_without_numba_auto_uses_torch_and_tiled_says_what_is_missing():
+    script = """if True:
+        import sys, pytest, torch, minillm
+        sys.modules["numba"] = None
+        q = torch.randn(2, 3, 70, 12)
+        assert torch.equal(minillm.causal_attention(q, q, q), minillm.causal_attention(q, q, q, "torch"))
+        minillm.generate(minillm.DecoderLM(minillm.LMConfig(width=64)), torch.ones(8, 1, dtype=torch.long), 2)
+        pytest.raises(minillm.InputError, minillm.causal_attention, q, q, q, "tiled").match("needs numba")
+    """
+
+    python("-c", script)
