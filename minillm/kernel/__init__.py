@@ -31,10 +31,17 @@ def tiled_if_faster(q: Tensor, k: Tensor, v: Tensor) -> Tensor | None:
     if q.ndim != 4:
         return None
     B, H, T, D = q.shape
-    large = T >= 20 and D > 0 and B * H * T * T * (D + 8) > 22_000
-    if large and unobserved(q, k, v) and fitting(q, k, v) and suits_processor():
-        return kernel().attend(q, k, v)
-    return None
+    if T < 20 or B * H * T < 88 or D == 0:
+        return None
+    if autocast := q.is_cpu and torch.is_autocast_enabled("cpu"):
+        # On short sequences float32 here beats torch's bfloat16. On long ones, matrix units could turn that round.
+        if T > 256 or torch.float64 in (q.dtype, k.dtype, v.dtype):
+            return None
+        q, k, v = q.float(), k.float(), v.float()
+    if not (unobserved(q, k, v) and fitting(q, k, v) and suits_processor()):
+        return None
+    attended = kernel().attend(q, k, v)
+    return attended.to(torch.get_autocast_dtype("cpu")) if autocast else attended
 
 
 def fitting(q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -59,8 +66,8 @@ def readable(*tensors: Tensor) -> bool:
 
 
 def unobserved(*tensors: Tensor) -> bool:
-    """Nor is anything watching torch's functions, or changing their precision."""
-    return readable(*tensors) and not (torch.overrides.has_torch_function(tensors) or torch.is_autocast_enabled("cpu"))
+    """Nor is anything watching torch's functions."""
+    return readable(*tensors) and not torch.overrides.has_torch_function(tensors)
 
 
 @cache

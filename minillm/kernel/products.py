@@ -17,15 +17,16 @@ compiled = register_jitable(no_cfunc_wrapper=True, **OPTIONS)
 @compiled
 def transpose(to: Matrix, matrix: Matrix, rows: int, columns: int) -> None:
     (target, target_stride), (source, source_stride) = to, matrix
-    whole_rows, whole_columns = rows & -8, columns & -8
-    for i in range(0, whole_rows, 8):
-        for j in range(0, whole_columns, 8):
+    if rows < 8 or columns < 8:
+        for i in range(rows):
+            for j in range(columns):
+                target[j * target_stride + i] = source[i * source_stride + j]
+        return
+    for row in range(0, rows, 8):
+        for column in range(0, columns, 8):
+            i, j = min(row, rows - 8), min(column, columns - 8)  # the last blocks overlap their neighbours
             corner = source + (i * source_stride + j)
             transpose_8x8(target + (j * target_stride + i), target_stride, corner, source_stride)
-    if whole_rows < rows or whole_columns < columns:
-        for i in range(rows):
-            for j in range(whole_columns if i < whole_rows else 0, columns):
-                target[j * target_stride + i] = source[i * source_stride + j]
 
 
 @compiled

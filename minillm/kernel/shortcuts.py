@@ -50,10 +50,10 @@ def shortcut(module: Any) -> Any:
 
 
 def kernel_batches(weight: Tensor, bias: Tensor | None) -> range:
-    """The batch sizes at which few_rows.py is quicker than torch."""
+    """The batch sizes at which few_rows.py is quicker than torch; none if the layer is better left alone."""
     tensors = (weight,) if bias is None else (weight, bias)
     regular = all(x.is_contiguous() and x.shape[:1] == weight.shape[:1] for x in tensors)
-    if min(weight.shape) < 32 or not regular or not unobserved(*tensors):
+    if min(weight.shape) < 32 or not regular or not unobserved(*tensors) or torch.is_autocast_enabled("cpu"):
         return range(0)
     return range(1 if weight.numel() > 100_000 else 4, 33)
 
@@ -62,4 +62,6 @@ def linear(weight: Tensor, bias: Tensor | None, batches: range, x: Tensor) -> Te
     B = x.shape[0]
     if B in batches and x.shape == (B, 1, weight.shape[1]) and plain(x) and suits_processor():
         return kernel().linear(x.contiguous(), weight, bias)
+    if batches and x.numel() * weight.shape[0] > 20_000_000 and plain(x) and torch.backends.mkldnn.is_available():
+        return F.linear(x.to_mkldnn(), weight, bias).to_dense()  # for a prompt: on AMD, twice as fast as the default
     return F.linear(x, weight, bias)

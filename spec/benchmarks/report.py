@@ -85,7 +85,7 @@ def plot(timings, machine, path):
             for colour, head_size in enumerate(sorted({D for *_, D in ratios})):
                 points = {T: ratio for (_, _, T, D), ratio in ratios.items() if head_size == D}
                 axes.loglog(*zip(*points.items(), strict=True), f"{style}C{colour}", label=f"{runner}, D = {head_size}")
-        lengths, ticks = sorted({T for _, _, T, _ in by_size(timings, work, "torch")}), [0.125, 0.25, 0.5, 1, 2, 4, 8]
+        lengths, ticks = sorted({T for _, _, T, _ in by_size(timings, work, "torch")}), [2.0**n for n in range(-4, 5)]
         axes.axhline(1, color="black", linewidth=1)
         axes.set(title=work, xlabel="length T")
         axes.set_xticks(lengths, map(str, lengths))

@@ -184,8 +184,17 @@ def test_auto_takes_the_kernel_only_where_it_is_faster():
     assert not takes_kernel(64, 4, 1, 32)
     assert not takes_kernel(1, 1, 22, 4)
     assert not takes_kernel(*LARGE, dtype=torch.float64)
+    assert not takes_kernel(*LARGE, dtype=torch.bfloat16)
+
+
+def test_under_autocast_auto_works_in_float32_and_answers_in_bfloat16():
+    tensors = torch.randn(4, *LARGE).bfloat16()
+    expected = [x.bfloat16() for x in with_gradients(oracle, *tensors.float())]
+
     with torch.autocast("cpu"):
-        assert not takes_kernel(*LARGE)
+        seen = with_gradients(causal_attention, *tensors)
+
+    assert_close(seen, expected, **({} if suits_processor() else {"atol": 0.05, "rtol": 0.05}))
 
 
 @pytest.mark.parametrize("k_shape", [(1, 3, 70, 12), (2, 1, 70, 12), (2, 3, 69, 12), (2, 3, 70, 11), (3, 70, 12)])
@@ -262,14 +271,14 @@ def test_the_few_row_product(M, N):
 @pytest.mark.parametrize("norm", ["post", "pre"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_generations_shortcut_gives_the_models_own_logits(norm, dtype):
-    model = minillm.DecoderLM(minillm.LMConfig(width=44, norm=norm)).to(dtype).eval().requires_grad_(False)
+    model = minillm.DecoderLM(minillm.LMConfig(width=76, layers=2, norm=norm)).to(dtype).eval().requires_grad_(False)
     for parameter in model.parameters():
         parameter += 0.1 * torch.randn_like(parameter)
     model.head.weight = nn.Parameter(model.head.weight.T.contiguous().T, requires_grad=False)
-    ids, cache, quick = torch.randint(1000, (5, 6)), model.new_cache(), shortcut(model)
+    ids, cache, quick = torch.randint(1000, (24, 43)), model.new_cache(), shortcut(model)
 
     with torch.no_grad():
-        logits = torch.cat([quick(chunk, cache) for chunk in ids.split([3, 1, 1, 1], dim=1)], dim=1)
+        logits = torch.cat([quick(chunk, cache) for chunk in ids.split([40, 1, 1, 1], dim=1)], dim=1)
 
     assert_close(logits, model(ids), atol=1e-4, rtol=1e-4)
 
