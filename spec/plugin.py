@@ -24,15 +24,28 @@ def pytest_configure(config):
         if not torch.cuda.is_available():
             raise pytest.UsageError("--device=cuda needs a GPU, and torch finds none")
         torch.backends.cudnn.rnn.fp32_precision = "ieee"  # by default a GRU on CUDA keeps only ten bits
-    untimed = settings(deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
-    settings.register_profile("quick", untimed, max_examples=20, derandomize=True, report_multiple_bugs=False)
-    settings.register_profile("thorough", untimed, max_examples=200, derandomize=False, report_multiple_bugs=False)
+    harmless = [HealthCheck.too_slow, HealthCheck.function_scoped_fixture]  # `file_of` overwrites its file
+    untimed = settings(deadline=None, database=None, report_multiple_bugs=False, suppress_health_check=harmless)
+    settings.register_profile("quick", untimed, max_examples=20, derandomize=True)
+    settings.register_profile("thorough", untimed, max_examples=200, derandomize=False)
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
 
 
 @pytest.fixture(scope="session")
 def device(pytestconfig):
     return torch.device(pytestconfig.getoption("--device"))
+
+
+@pytest.fixture
+def file_of(tmp_path, monkeypatch):
+    """`file_of(text)` writes data.txt in a working directory of the test's own."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(text, encoding="utf-8"):
+        Path("data.txt").write_bytes(text.encode(encoding))
+        return "data.txt"
+
+    return write
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +76,16 @@ def pytest_collection_modifyitems(config, items):
     if "slow" not in config.getoption("markexpr"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_assertrepr_compare(op, left, right):
+    """`assert X == Y` fails with "saw X, should be Y", above pytest's own details."""
+    explanations = yield
+    if op != "==":
+        return explanations
+    details = [line for explanation in explanations for line in explanation[1:]]
+    return [[f"saw {left!r:.200}, should be {right!r:.200}", *details]]
 
 
 class Caught(BaseException):

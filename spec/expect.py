@@ -1,0 +1,40 @@
+"""Comparisons whose failures read "saw X, should be Y"."""
+
+from contextlib import contextmanager
+
+import torch
+
+from minillm import InputError
+
+
+def assert_close(saw, should_be, within=1e-4):
+    """Same shape, and each entry within a tolerance: absolute near zero, relative far from it. NaN is never close."""
+    __tracebackhide__ = True
+    saw, should_be = (torch.as_tensor(x, dtype=torch.float64, device="cpu").detach() for x in (saw, should_be))
+    assert saw.shape == should_be.shape, f"saw the shape {list(saw.shape)}, should be {list(should_be.shape)}"
+    for place in (~torch.isclose(saw, should_be, rtol=within, atol=within)).nonzero()[:1].tolist():
+        raise AssertionError(f"saw {saw[(*place,)]:.7g} at {place}, should be {should_be[(*place,)]:.7g}")
+
+
+def assert_equal(saw, should_be):
+    __tracebackhide__ = True
+    assert_close(saw, should_be, within=0)
+
+
+def assert_differs(saw, other):
+    __tracebackhide__ = True
+    gap = (saw - other).abs().max().item()
+    assert gap > 1e-5, f"saw a largest difference of {gap:.2g}, should be more than rounding"
+
+
+@contextmanager
+def refused(message):
+    """The block raises an InputError whose message starts with `message`."""
+    __tracebackhide__ = True
+    try:
+        yield
+    except Exception as error:
+        matches = isinstance(error, InputError) and str(error).startswith(message)
+        assert matches, f"saw {error!r}, should be InputError({message!r})"
+    else:
+        raise AssertionError(f"saw no error, should be InputError({message!r})")

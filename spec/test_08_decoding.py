@@ -1,0 +1,177 @@
+"""Decoding: making a model write.
+
+Axes: B batch, T prompt length, V vocabulary, G decoding steps.
+"""
+
+import math
+
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer, generate
+from minillm.data import encode_questions
+from minillm.decoding import free_run, next_token_probabilities
+
+from .expect import assert_close, assert_equal, refused
+from .ledger import claim
+from .oracles import greedy_by_loop
+from .strategies import lm_configs, random_ids, scrambled, seq2seq_configs, sizes, sum_lists
+
+SMALL = LMConfig(vocab_size=7, layers=2, context=4)
+
+
+def kept(probabilities, temperature=1.0, top_k=None, top_p=None):
+    logits = torch.tensor([probabilities], dtype=torch.float64).log()
+    return next_token_probabilities(logits, temperature, top_k, top_p)[0]
+
+
+@claim("generate.greedy", "generate.length-and-prefix")
+@given(config=lm_configs(context=10), B=sizes, T=sizes, new=st.integers(0, 5))
+@example(config=LMConfig(), B=1, T=5, new=45).via("the decoder tutorial: 5 + 45 = 50")
+@example(config=LMConfig(), B=8, T=3, new=5)
+def test_greedy_generation_keeps_the_prompt_and_appends_the_best_token_again_and_again(config, B, T, new, device):
+    """Only the last position's logits are used: the others predict tokens that are already there."""
+    model = scrambled(config, device)
+    prompt = random_ids(model, B, T)
+
+    text = generate(model, prompt, new)
+
+    assert text.shape == (B, T + new)
+    assert_equal(text, greedy_by_loop(model, prompt, new))
+
+
+@claim("generate.sliding-window")
+@given(config=lm_configs(context=4), T=st.integers(1, 6))
+@example(config=LMConfig(context=4), T=3)
+def test_past_the_context_each_token_is_predicted_from_the_last_window_read_afresh(config, T, device):
+    """Dropping the oldest cache entry is not the same: what remains was computed at other positions."""
+    model = scrambled(config, device)
+    prompt = random_ids(model, 8, T)
+
+    assert_equal(generate(model, prompt, 6), greedy_by_loop(model, prompt, 6))
+
+
+@claim("generate.inference-mode")
+def test_generation_runs_without_dropout_and_without_gradients(device):
+    """Dropout would make greedy text random, and gradients would keep every step's activations in memory."""
+    model, seen = scrambled(SMALL, device).train(), set()
+    model.blocks[0].register_forward_hook(lambda block, *_: seen.add((block.training, torch.is_grad_enabled())))
+
+    generate(model, random_ids(model, 1, 2), 4)
+
+    assert seen == {(False, False)}
+
+
+@claim("sample.temperature")
+@given(weights=st.lists(st.floats(0.01, 1), min_size=2, max_size=6), temperature=st.floats(0.2, 5))
+@example(weights=[0.25, 0.75], temperature=0.5)
+def test_temperature_raises_each_probability_to_the_power_one_over_it(weights, temperature):
+    """Below 1 the likely tokens gain, above 1 the unlikely ones, and the order never changes."""
+    powers = [weight ** (1 / temperature) for weight in weights]
+
+    assert_close(kept(weights, temperature), [power / sum(powers) for power in powers])
+
+
+@claim("sample.top-k")
+@given(weights=st.permutations([1, 2, 3, 4, 5]), k=st.integers(1, 7))
+@example(weights=[2, 5, 1, 4, 3], k=2)
+def test_top_k_shares_all_the_probability_among_the_k_likeliest_tokens(weights, k):
+    """Thousands of unlikely tokens add up to a likely accident. Cutting the tail prevents it."""
+    best = [weight if weight > 5 - k else 0 for weight in weights]
+
+    assert_close(kept(weights, top_k=k), [weight / sum(best) for weight in best])
+
+
+@claim("sample.top-p")
+def test_top_p_keeps_the_fewest_likeliest_tokens_that_reach_p():
+    """The token that crosses the line is kept. Otherwise a small p would keep none at all."""
+    assert_close(kept([0.3, 0.1, 0.6], top_p=1e-8), [0, 0, 1])
+    assert_close(kept([0.3, 0.1, 0.6], top_p=0.7), [1 / 3, 0, 2 / 3])
+    assert_close(kept([0.3, 0.1, 0.6], top_p=1.0), [0.3, 0.1, 0.6])
+    assert_close(kept([0.25] * 4, top_p=0.5), [0.5, 0.5, 0, 0])  # reached exactly; ties go to the lower id
+    assert_close(kept([0.3, 0.1, 0.6], top_k=2, top_p=0.65), [0, 0, 1])  # p is a share of what top-k leaves
+
+
+@claim("sample.greedy-limit")
+@given(config=lm_configs())
+def test_a_tiny_temperature_a_top_k_of_one_and_a_tiny_top_p_all_mean_greedy(config, device):
+    """Dividing the logits by a tiny temperature overflows, unless the largest is subtracted first."""
+    model = scrambled(config, device)
+    prompt = random_ids(model, 3, 2)
+    greedy = greedy_by_loop(model, prompt, 2)
+
+    assert_close(next_token_probabilities(torch.tensor([[10.0, 0.0]]).half(), 1e-308, None, None), [[1, 0]])
+    assert_equal(generate(model, prompt, 2, temperature=1e-30), greedy)
+    assert_equal(generate(model, prompt, 2, temperature=1.0, top_k=1), greedy)
+    assert_equal(generate(model, prompt, 2, temperature=1.0, top_p=1e-8), greedy)
+
+
+@claim("sample.frequencies")
+def test_sampling_draws_each_token_as_often_as_the_model_believes_in_it(device):
+    """Each row draws for itself, so many copies of one prompt show the whole distribution."""
+    model = scrambled(SMALL, device)
+    prompt = random_ids(model, 1, 2)
+
+    drawn = generate(model, prompt.expand(5000, 2), 1, temperature=0.7, top_p=1.0)[:, -1]
+
+    assert_close(drawn.bincount(minlength=7) / 5000, (model(prompt)[0, -1] / 0.7).softmax(dim=-1), within=0.03)
+
+
+@claim("sample.limits")
+def test_senseless_generation_settings_are_refused_by_name(device):
+    """A negative temperature would run, and quietly prefer the worst tokens."""
+    model = scrambled(SMALL, device)
+    prompt = random_ids(model, 1, 2)
+    senseless = {"max_new_tokens": [-1, 10**6 + 1], "temperature": [-0.1, math.inf], "top_k": [0], "top_p": [0, 1.1]}
+
+    for name, values in senseless.items():
+        for value in values:
+            with refused(f"{name} must be"):
+                generate(model, prompt, **{"max_new_tokens": 1, name: value})
+    with refused("generate continues a language model's text; use answer for a seq2seq"):
+        generate(scrambled(Seq2SeqConfig(), device), prompt, 1)
+
+
+@claim("seq.greedy-feedback", "seq.fixed-steps")
+@given(config=seq2seq_configs(), B=sizes, S=sizes)
+@example(config=Seq2SeqConfig(), B=32, S=10).via("the peek tutorial's sizes")
+def test_running_free_the_decoder_is_fed_its_own_best_token_for_a_fixed_number_of_steps(config, B, S, device):
+    """So teacher forcing with the model's own answer must give that answer back."""
+    model = scrambled(config, device)
+    model.decoder.head.bias.detach()[config.pad_id] = -100  # never stops early
+    source = random_ids(model, B, S)
+
+    written = free_run(model, source)
+
+    assert written.shape == (B, config.target_length)
+    previous = torch.cat([torch.full_like(written[:, :1], config.bos_id), written[:, :-1]], dim=1)
+    assert_equal(written, model(source, previous).argmax(dim=-1))
+
+
+@claim("seq.rows-stop-separately")
+@given(config=seq2seq_configs(vocab_size=5, target_length=6))
+def test_each_answer_in_a_batch_ends_at_its_own_first_pad(config, device):
+    """One row's end must neither cut the others short nor be followed by more digits."""
+    model = scrambled(config, device)
+    source = random_ids(model, 6, 3)
+
+    written = free_run(model, source)
+
+    ended = (written == config.pad_id).cummax(dim=1).values
+    assert_equal(written == config.pad_id, ended)
+    assert_equal(written, torch.cat([free_run(model, row[None]) for row in source]))
+
+
+@claim("seq.generate-text")
+@given(pairs=sum_lists, backwards=st.booleans())
+@example(pairs=[(f"{a}+1", str(a + 1)) for a in range(300)], backwards=True).via("more than one batch")
+def test_answering_gives_one_string_a_question_in_reading_order_without_special_tokens(pairs, backwards, device):
+    """The questions are laid out as in training, and an answer taught last digit first is turned round again."""
+    model, tokenizer = scrambled(Seq2SeqConfig(width=5, hidden=6, reverse_target=backwards), device), Tokenizer()
+    questions = [question for question, _ in pairs]
+    written = free_run(model, encode_questions(questions, tokenizer, model.config).to(device))
+
+    answers = answer(model, tokenizer, questions)
+
+    assert answers == [tokenizer.decode(row)[:: -1 if backwards else 1] for row in written]

@@ -1,0 +1,67 @@
+"""The ledger, the tests, the faults and the pages made from them all agree."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from .faults import FAULTS
+from .ledger import FOLDER, chapters, claims, statements
+from .pages import DOCS, pages
+
+
+def stated():
+    return [statement for chapter in chapters() for statement in statements(chapter)]
+
+
+def test_every_claim_is_stated_by_exactly_one_test_or_says_why_not():
+    should_be = Counter(id for id, entry in claims().items() if "untested" not in entry)
+    saw = Counter(id for id, _ in stated())
+
+    assert not should_be - saw, f"no test states {list(should_be - saw)}"
+    assert not saw - should_be, f"stated twice, or missing from claims.toml: {list(saw - should_be)}"
+
+
+def test_every_test_in_a_chapter_of_claims_names_its_claim_and_says_why_it_matters():
+    explained = {test for _, test in stated() if test.__doc__}
+
+    for chapter in filter(statements, chapters()):
+        assert [
+            name for name, test in vars(chapter).items() if name.startswith("test_") and test not in explained
+        ] == []
+
+
+def test_every_claim_has_a_source_and_a_status_and_every_erratum_a_correction():
+    for id, entry in claims().items():
+        assert entry["tutorial"] in ("decoder", "peek", "ours"), id
+        assert entry["status"] in ("holds", "experiment", "false", "trap"), id
+        assert ({"says", "truth"} <= set(entry)) == (entry["status"] in ("false", "trap")), id
+
+
+def test_every_fault_has_its_own_name_and_a_claim_to_catch_it():
+    """A fault whose claim is misspelled would never be run."""
+    assert {fault.claim for fault in FAULTS} - {id for id, _ in stated()} == set()
+    assert len({fault.name for fault in FAULTS}) == len(FAULTS)
+
+
+@pytest.mark.slow
+def test_a_harmless_stale_or_crashing_edit_does_not_count_as_caught():
+    script = """
+import pytest
+from spec.faults import FAULTS, Fault
+edits = {"real": ("+ 1", "+ 2"), "harmless": ("+ 1", "+ 2 - 1"), "stale": ("+ 7", "+ 8"), "crashing": ("+ 1", "/ 0")}
+FAULTS[:] = [Fault(name, "mask.upper-triangle", "attention.causal_mask", *edit) for name, edit in edits.items()]
+pytest.main(["spec/test_01_essentials.py", "-v", "-k", "catches", "-p", "no:cacheprovider"])
+"""
+    output = subprocess.run([sys.executable, "-c", script], cwd=FOLDER.parent, capture_output=True, text=True).stdout
+
+    for outcome in ("real] PASSED", "harmless] FAILED", "stale] FAILED", "crashing] FAILED"):
+        assert outcome in output
+
+
+@pytest.mark.skipif(not DOCS.is_dir(), reason="an installed package has no docs")
+def test_the_claim_index_and_the_errata_page_are_up_to_date():
+    stale = [path.name for path, text in pages().items() if path.read_text(encoding="utf-8") != text]
+
+    assert not stale, f"{stale} have drifted: run `python -m spec.pages`"
