@@ -97,7 +97,7 @@ def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Exception]) -> 
     """The conventions that fit the shape of what the model returns."""
     ids = _some_ids(B, T, rig.device)
     try:
-        with rig.call(), Recording(ids) as recording:
+        with rig.call(), Recording(ids, values=False) as recording:
             outputs = outputs_of(call(ids))
     except Exception as error:
         errors.append(error)

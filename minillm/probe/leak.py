@@ -38,7 +38,9 @@ def along(size: int, keep: slice, other_size: int | None = None) -> Select:
     return select
 
 
-def where_runs_part(first: list[Operation], second: list[Operation], select: Select, tolerance: float) -> Operation:
+def where_runs_part(
+    first: list[Operation], second: list[Operation], select: Select, tolerance: float, from_input: bool = True
+) -> Operation:
     """Follow the difference back from the output of `second`, to the first operation that shows it.
 
     A tensor in which `select` finds no axis, such as a mean over time, may carry the difference without showing it.
@@ -57,12 +59,8 @@ def where_runs_part(first: list[Operation], second: list[Operation], select: Sel
 
     suspects = second[-1].ancestors(lambda operation: differs(operation) is not False)
     shown = next(filter(differs, suspects), suspects[-1])
-    carriers = shown.ancestors(lambda operation: differs(operation) is None and _is_computed(operation))
-    return next((operation for operation in carriers if operation.name not in REARRANGING), shown)
-
-
-def _is_computed(operation: Operation) -> bool:
-    return operation.reads_input or "rand" in operation.name
+    carriers = shown.ancestors(lambda op: differs(op) is None and (op.reads_input or not from_input))
+    return next((op for op in carriers if twin[op] and op.name not in REARRANGING), shown)
 
 
 def _numbered(operations: list[Operation]) -> Iterator[tuple[tuple, Operation]]:

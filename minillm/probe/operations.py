@@ -50,8 +50,8 @@ class Operation:
 class Recording(TorchFunctionMode):
     """Inside `with Recording(ids) as recording:`, `recording.operations` grows. Fused kernels are one operation."""
 
-    def __init__(self, ids: Tensor) -> None:
-        self.ids = ids
+    def __init__(self, ids: Tensor, values: bool = True) -> None:
+        self.ids, self.keeps_values = ids, values
         self.operations: list[Operation] = []
         self.makers: dict[int, Operation] = {}
 
@@ -64,7 +64,7 @@ class Recording(TorchFunctionMode):
             inputs = list(tensors_in((args, kwargs)))
             parents = [self.makers[id(tensor)] for tensor in inputs if id(tensor) in self.makers]
             reads_input = any(tensor is self.ids for tensor in inputs) or any(p.reads_input for p in parents)
-            values = [output.detach().clone() for output in outputs]
+            values = [output.detach().clone() for output in outputs if self.keeps_values]
             location = _caller(sys._getframe(1))
             operation = Operation(
                 len(self.operations), name, location, args, kwargs, outputs, values, parents, reads_input

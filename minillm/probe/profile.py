@@ -1,0 +1,138 @@
+"""What a few calls reveal of a model: its vocabulary, its context, its precision and its cost."""
+
+from contextlib import suppress
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from minillm.limits import InputError
+
+from .convention import Convention, token_table
+from .leak import difference
+from .lengths import LONGEST, Cost, declared_lengths, longest_taken
+from .operations import Operation, Recording
+from .rig import Rig
+
+
+class Profile:
+    def __init__(self, rig: Rig, convention: Convention, vocabulary: int | None, context: int | None) -> None:
+        self.rig, self.convention = rig, convention
+        self.example = torch.ones(convention.rows, convention.length, dtype=torch.long, device=rig.device)
+        self.example[:, -1] = 0
+        recording = self._record(self.example)
+        self.operations = recording.operations
+        self.table = token_table(recording)
+        self.vocabulary = vocabulary or min(
+            convention.classes, convention.classes if self.table is None else len(self.table)
+        )
+        self.tolerance = self.coarsest(self.operations)
+        self.sizes = {size for operation in self.operations for output in operation.outputs for size in output.shape}
+        self.weights = sum(weight.numel() for weight in rig.model.parameters())
+        self.random_in_eval = bool(difference(self._with_dropout(0), self._with_dropout(1), self.tolerance))
+        self.states = self._last_states() if convention.last_only else None
+        self._measure_context(context)
+        if convention.call.needs_targets:
+            self._refuse_a_decoder()
+
+    @staticmethod
+    def tolerance_of(dtype: torch.dtype) -> float:
+        """Three fifths of the digits must agree."""
+        return torch.finfo(dtype).eps ** 0.6
+
+    @classmethod
+    def coarsest(cls, operations: list[Operation]) -> float:
+        """The tolerance of the least precise step, since a model may cast as it goes."""
+        outputs = [output for operation in operations if operation.reads_input for output in operation.outputs]
+        dtypes = {output.dtype for output in outputs if output.is_floating_point()} or {torch.float32}
+        return max(map(cls.tolerance_of, dtypes))
+
+    @cached_property
+    def special_ids(self) -> list[int]:
+        """Ids that the model singles out, as in `ids != pad`."""
+        compared = [op.args[1] for op in self.operations if op.name in ("eq", "ne", "gt") and op.reads_input]
+        padding = [module.padding_idx for module in self.rig.model.modules() if isinstance(module, nn.Embedding)]
+        return sorted({id for id in compared + padding if type(id) is int and 0 <= id < self.vocabulary})
+
+    @cached_property
+    def plain_ids(self) -> Tensor:
+        plain = [id for id in range(self.vocabulary) if id not in self.special_ids]
+        return torch.tensor(plain if len(plain) > 1 else range(self.vocabulary), device="cpu")
+
+    def predictions(self, ids: Tensor, states: bool) -> Tensor:
+        """The logits or, if asked and there are none for earlier positions, the last hidden states that have those."""
+        if not (states and self.states):
+            return self.convention.logits(ids)
+        from_the_end, order = self.states
+        with Recording(ids, values=False) as recording:
+            self.convention.logits(ids)
+        return recording.operations[from_the_end].outputs[0].permute(order)
+
+    def _last_states(self) -> tuple[int, list[int]] | None:
+        B, T = self.example.shape
+        for operation in reversed(self.operations[-1].ancestors(lambda _: True)):
+            shape = list(operation.outputs[0].shape)
+            if len(shape) == 3 and {B, T} <= set(shape) and operation.outputs[0].is_floating_point():
+                axes = [shape.index(B), shape.index(T)]
+                return operation.index - len(self.operations), [*axes, 3 - sum(axes)]
+        return None
+
+    def _record(self, ids: Tensor) -> Recording:
+        with self.rig.call(), Recording(ids, values=False) as recording:
+            self.convention.logits(ids)
+        return recording
+
+    def _with_dropout(self, seed: int) -> Tensor:
+        with self.rig.call(seed, dropout=True):
+            return self.convention.logits(self.example)
+
+    def _takes(self, length: int) -> bool:
+        with suppress(Exception), self.rig.call():
+            self.convention.logits(self.example.new_ones(self.fewest_rows, length))
+            return True
+        return False
+
+    def _measure_context(self, given: int | None) -> None:
+        T = self.convention.length
+        self.fewest_rows = 1
+        if not self._takes(T):  # squeeze() loses a batch of one
+            self.fewest_rows = self.convention.rows
+        once = twice = self._record(self.example[: self.fewest_rows]).operations
+        if T <= 8 and self._takes(2 * T):
+            twice = self._record(self.example[: self.fewest_rows].repeat(1, 2)).operations
+        self.cost = Cost.of(self.weights, T, once, twice)
+
+        self.declared = [given] if given else declared_lengths(self.rig.model)
+        tables = [size for size in self.sizes if size <= LONGEST and size != self.convention.classes]
+        tables += [
+            len(m.weight)
+            for m in self.rig.model.modules()
+            if isinstance(m, nn.Embedding) and m.weight is not self.table
+        ]
+        tables += [max(buffer.shape, default=0) for buffer in self.rig.model.buffers()]
+        limit = given or min(LONGEST, max(1040, *self.declared, *tables))
+        while not given and limit > T and self.cost(limit) > min(10, 0.25 + 1e-7 * self.weights):
+            limit = limit * 3 // 4
+        self.context = longest_taken(self._takes, T, self.declared, limit)
+        self.context_is_a_limit = self.context < limit - T or self.context in self.declared
+
+    def _refuse_a_decoder(self) -> None:
+        """`forward(source, target)` looks like `forward(ids, targets)`, but there the target is an input."""
+        ones, zeros = torch.ones_like(self.example), torch.zeros_like(self.example)
+        outputs = []
+        for targets in (ones, zeros):
+            with self.rig.call():
+                outputs.append(self.convention.read(self.convention.call(self.example, targets), *ones.shape))
+        if difference(outputs[0], outputs[1], self.tolerance):
+            name = self.convention.call.targets
+            raise InputError(
+                f"the logits depend on `{name}`; for a decoder, check minillm.Adapter(model, seq2seq=model)"
+            )
+
+    def __str__(self) -> str:
+        context = (
+            f"a context of {self.context:,}" if self.context_is_a_limit else f"lengths tried up to {self.context:,}"
+        )
+        order = self.convention.call.sequence_first
+        caveat = " It is sequence-first: if you feed it (B, T), a layer lacks batch_first=True." * order
+        return f"{self.convention}; {self.vocabulary:,} tokens; {context}.{caveat}"

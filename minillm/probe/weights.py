@@ -1,0 +1,115 @@
+"""Which weights a model has, which it shares, and which a gradient reaches."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from .operations import Operation, line_of, tensors_in
+from .state import is_weight, members
+
+
+def leaves(outputs: Iterable[Tensor]) -> set[Tensor]:
+    """The tensors in which a backward pass from these outputs would leave a gradient."""
+    found, stack = set(), [output.grad_fn for output in outputs if output.grad_fn]
+    while stack:
+        if (node := stack.pop()) not in found:
+            found.add(node)
+            stack += [parent for parent, _ in node.next_functions if parent]
+    return {node.variable for node in found if hasattr(node, "variable")}
+
+
+def leaves_used(operation: Operation) -> set[Tensor]:
+    inputs = list(tensors_in((operation.args, operation.kwargs)))
+    return leaves(inputs) | set(filter(is_weight, inputs))
+
+
+def gradients(outputs: list[Tensor], weights: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+    """The gradient of a random mixture of the outputs, for each weight that gets one. No `.grad` is changed."""
+    outputs = [output for output in outputs if output.requires_grad]
+    before = {weight: weight.grad for weight in leaves(outputs).union(weights)}
+    try:
+        for weight in before:
+            weight.grad = None
+        # Not autograd.grad, which activation checkpointing may refuse. The graph is kept: the model may own part of it.
+        torch.autograd.backward(outputs, [torch.randn_like(o) / o.numel() for o in outputs], retain_graph=True)
+        return {weight: weight.grad for weight in before if weight.grad is not None}
+    finally:
+        for weight, gradient in before.items():
+            weight.grad = gradient
+
+
+def path_of(model: nn.Module, tensor: Tensor) -> str | None:
+    return next((path for path, value in members(model) if value is tensor), None)
+
+
+def defined_at(model: nn.Module, path: str) -> str | None:
+    """The innermost line of the user's code that names a part of this path."""
+    owners, names = dict(members(model)), path.split(".")
+    for depth in reversed(range(len(names))):
+        owner, name = owners.get(".".join(names[:depth])), re.escape(names[depth])
+        if isinstance(owner, nn.Module) and (
+            line := line_of(owner, rf"\.{name}\b[^=(]*=(?!=)|\({name}=|[\"']{name}[\"'],")
+        ):
+            return line
+    return None
+
+
+def gradient_cut(operations: list[Operation], weight: Tensor) -> Operation | None:
+    """The first operation after a weight whose result carries no gradient, and leads to the output."""
+    downstream: set[Operation] = set()
+    useful = set(operations[-1].ancestors(lambda _: True))
+    for operation in operations:
+        if operation.uses(weight) or downstream.intersection(operation.parents):
+            downstream.add(operation)
+            if operation in useful and not any(output.requires_grad for output in operation.outputs):
+                return operation
+    return None
+
+
+def aliases(model: nn.Module) -> list[list[str]]:
+    """The names of each parameter that has more than one."""
+    names = defaultdict(list)
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        names[parameter].append(name)
+    return [group for group in names.values() if len(group) > 1]
+
+
+def copies_of(model: nn.Module, table: Tensor) -> Iterator[str]:
+    """The paths of other tensors that hold the same numbers as the table, perhaps transposed."""
+    if table.min() == table.max():
+        return
+    for path, value in members(model):
+        if not isinstance(value, Tensor) or value.dim() != 2 or value is table or value.grad_fn:
+            continue  # a tensor with a grad_fn is computed from the table, and trains it
+        if torch.equal(value, table) or torch.equal(value.t(), table):
+            yield path
+
+
+def tied_at(model: nn.Module) -> str | None:
+    """The line that assigns one weight from another."""
+    pattern = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"
+    return next(filter(None, (line_of(module, pattern) for module in model.modules())), None)
+
+
+def asks_for_a_tie(model: nn.Module) -> str | None:
+    """The name of a setting, such as tie_weights, that is True."""
+    settings = vars(model) | getattr(getattr(model, "config", None), "__dict__", {})
+    return next(
+        (name for name, value in settings.items() if value is True and re.search(r"(^|_)(tied?|tying)(_|$)", name)),
+        None,
+    )
+
+
+def optional(model: nn.Module, reached: list[set[Tensor]]) -> set[Tensor]:
+    """The weights of experts and skippable layers: siblings, of which different runs use different ones."""
+    excused: set[Tensor] = set()
+    for path, module in model.named_modules():
+        if isinstance(module, (nn.ModuleList, nn.ModuleDict, nn.Sequential)):
+            weights = [set(child.parameters()) for child in module.children()]
+            used = {tuple(bool(child & run) for child in weights) for run in reached}
+            if any(map(any, used)) and (len(used) > 1 or "expert" in path.rpartition(".")[2].lower()):
+                excused.update(*(child for child in weights if not any(child & run for run in reached)))
+    return excused

@@ -1,0 +1,188 @@
+"""Works out what a model's loss computes, and what its batches teach."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from minillm.limits import InputError
+from minillm.probe.operations import Recording, tensors_in
+
+from .pairs import assignment
+from .subject import Subject
+from .verdicts import Broken, NotChecked, Verdict
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, shift: int = 0) -> Tensor:
+    """Minus the log-probability that position t gives to label t + shift, in float64: (B, T - shift)."""
+    log_probabilities = logits.cpu().double().log_softmax(-1)[:, : logits.size(1) - shift]
+    return -log_probabilities.gather(-1, labels.cpu()[:, shift:, None]).squeeze(-1)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """loss = scale * mean cross-entropy + extra. Extra is what the labels do not move, such as a router's loss."""
+
+    shift: int
+    scale: float
+    extra: float
+    count: int  # of labels
+
+    def scale_is(self, *values: float) -> bool:
+        return any(math.isclose(self.scale, value, rel_tol=5e-3) for value in values)
+
+
+class Loss:
+    """The model's own loss, on one input and several sets of labels."""
+
+    def __init__(self, model: Subject) -> None:
+        model.set(shaken=True)
+        if model.convention.last_only:
+            raise NotChecked("the model gives no logits for earlier positions, to compare a loss with")
+        if not model.losses(ids := model.example(), ids):
+            model.set(shaken=True, training=True)
+        if not model.losses(ids, ids):
+            raise NotChecked("the model returns no loss")
+        if model.tolerance > 1e-3:
+            model.sharpen()
+        self.model, self.ids, self.logits = model, ids, model.logits(ids)
+        self.ignored = self._ignored_id()
+        allowed = self.logits.amin((0, 1)).cpu() > -1e3  # no label is a banned token, or one that the loss ignores
+        allowed[[id for id in (*model.profile.special_ids, self.ignored) if 0 <= id < len(allowed)]] = False
+        allowed = allowed[: model.profile.vocabulary].nonzero().flatten()
+        draws = torch.randint(len(allowed), (6, *ids.shape), generator=torch.Generator().manual_seed(0), device="cpu")
+        self.labels = list(allowed[draws].to(ids.device))
+        table = torch.tensor([self._candidates(labels) for labels in self.labels], dtype=torch.float64, device="cpu")
+        self.index = int(table.std(0).argmax())  # of several losses, the one that follows the labels
+        self.values = table[:, self.index]
+        self.tolerance = max(model.tolerance, 1e-4) / 10 * float(self.values.abs().max())
+
+    def _candidates(self, labels: Tensor) -> list[float]:
+        return [float(loss.double().mean()) for loss in self.model.losses(self.ids, labels)]
+
+    def __call__(self, labels: Tensor) -> float:
+        return self._candidates(labels)[self.index]
+
+    def _ignored_id(self) -> int:
+        self.model.losses(self.ids, self.ids, around=(recording := Recording(self.ids, values=False)))
+        found = [op for op in recording.operations if op.name in ("cross_entropy", "nll_loss", "gather")]
+        self.location = (found or recording.operations)[-1].location
+        return found[-1].kwargs.get("ignore_index", -100) if found else -100
+
+    @property
+    def reads_labels(self) -> bool:
+        return bool(self.values.std() != 0)
+
+    def fit(self, logits: Tensor, shift: int, upto: int | None = None) -> Fit | None:
+        """The straight line from the right loss to the model's, if there is one."""
+        labels = self.labels if self.reads_labels else [self.ids]
+        terms = torch.stack([cross_entropy(logits, each, shift)[:, :upto] for each in labels])
+        right, count = terms.mean((1, 2)), terms[0].numel()
+        if not self.reads_labels:  # the model takes its labels from its input
+            return Fit(shift, 1, 0, count) if abs(right[0] - self.values[0]) < self.tolerance else None
+        low, high = right.argmin(), right.argmax()
+        scale = (self.values[high] - self.values[low]) / (right[high] - right[low])
+        extra = self.values - scale * right
+        if extra.max() - extra.min() < min(self.tolerance, 0.05 * float(self.values.std())):
+            return Fit(shift, float(scale), float(extra.mean()), count)
+        return None
+
+    def as_cross_entropy(self) -> Fit | None:
+        """Labels may come shifted already, as in nanoGPT, or be shifted inside, as in transformers."""
+        return self.fit(self.logits, 0) or self.fit(self.logits, 1) or self.fit(self.logits, 0, upto=-1)
+
+    def is_smoothed(self, fit: Fit) -> bool:
+        """Label smoothing moves a share of each label's weight to the whole vocabulary."""
+        uniform = -self.logits.double().log_softmax(-1)[:, : self.ids.size(1) - fit.shift].mean()
+        return 0.5 <= fit.scale < 1 and bool(fit.extra > 0.98 * (1 - fit.scale) * uniform)
+
+    def lacks_the_softmax(self, fit: Fit) -> bool:
+        normaliser = float(self.logits.double().logsumexp(-1)[:, : self.ids.size(1) - fit.shift].mean())
+        return abs(normaliser) > 0.01 and math.isclose(fit.extra, -normaliser, rel_tol=0.01)
+
+    def describe(self, fit: Fit) -> str:
+        shift = "it shifts the labels itself" if fit.shift else "the labels must come shifted"
+        if not fit.scale_is(1):
+            return f"cross-entropy with label smoothing of {1 - fit.scale:.2g}; {shift}"
+        extra = f" and a further term of {fit.extra:.2g}" * (abs(fit.extra) > 0.01 * float(self.values.mean()))
+        return f"mean cross-entropy{extra}; {shift}"
+
+    def counts_ignored_labels(self, fit: Fit) -> list[Tensor]:
+        """Labels, if there are any, of which some are left out of the sum but still counted in the mean."""
+        labels = self.labels[0].clone()
+        labels[0, 2:] = self.ignored
+        kept = cross_entropy(self.logits, self.labels[0], fit.shift)
+        kept[0, 2 - fit.shift :] = 0
+        with suppress(RuntimeError, IndexError):  # it need not take such labels at all
+            if self.reads_labels and abs(self(labels) - fit.extra - float(kept.mean())) < 10 * self.tolerance:
+                return [labels]
+        return []
+
+    def wrong(self, cause: str | None = None, shift: int = 0, labels: Tensor | None = None) -> Verdict:
+        if not cause:
+            cause = "logits and labels are flattened in different orders, or the loss is not taken from these logits."
+            if self.fit(self.logits, 2):
+                cause, shift = "the labels are shifted twice.", 1
+            for each in (0, 1):
+                if self.fit(self.logits.double().softmax(-1), each):
+                    cause, shift = "a softmax comes before cross_entropy, which applies its own.", each
+            if not (self.reads_labels or shift or self.model.convention.call.targets or self.model.adapter.loss):
+                return NotChecked("the model takes no labels, and the number that it returns may be an auxiliary loss")
+        labels = (self.labels[0] if self.reads_labels else self.ids) if labels is None else labels
+        terms = cross_entropy(self.logits, labels.clamp(min=0), shift)
+        right = float(terms[labels.cpu()[:, shift:] != self.ignored].mean())
+        lines = [*assignment("a", self.ids), *assignment("labels", labels)]
+        lines += [f"loss = run.losses(a, labels)[{self.index}].mean()", f"assert abs(loss - {right:.6f}) < 1e-4"]
+        message = f"the loss is {self(labels):.4f} where the cross-entropy of the logits is {right:.4f}"
+        return Broken(message, self.location, cause=cause, snippet=self.model.snippet(*lines))
+
+
+def loss_shifts(model: Subject) -> bool:
+    """Whether the model's loss shifts the labels itself."""
+    with suppress(NotChecked):
+        return bool((fit := Loss(model).as_cross_entropy()) and fit.shift)
+    return False
+
+
+def labelled_rows(model: Subject) -> Iterator[tuple[list[int], list[int]]]:
+    """Inputs and labels from the first few of the adapter's batches."""
+    for batch in islice(model.adapter.batches, 8):
+        if isinstance(batch, Mapping) and {"input_ids", "labels"} <= batch.keys():
+            batch = batch.get("decoder_input_ids", batch["input_ids"]), batch["labels"]
+        pair = [torch.atleast_2d(tensor) for tensor in tensors_in(batch)][-2:]
+        if len(pair) < 2 or pair[0].shape != pair[1].shape or pair[0].dim() != 2:
+            shapes = [tuple(tensor.shape) for tensor in tensors_in(batch)]
+            raise InputError(f"each batch must end in inputs and labels of one shape (B, T), but one holds {shapes}")
+        inputs, labels = (tensor.t() if model.convention.call.sequence_first else tensor for tensor in pair)
+        yield from zip(inputs.tolist(), labels.tolist(), strict=True)
+
+
+def scored(inputs: list[int], labels: list[int], shift: int) -> list[int]:
+    """The positions whose label can be compared with the input `shift` later: not ignored, and not among padding."""
+
+    def unpadded(row: list[int]) -> int:
+        return next((t for t in range(len(row), 0, -1) if row[t - 1] != row[-1]), 0)
+
+    end = min(unpadded(labels), unpadded(inputs) - shift)
+    return [t for t in range(max(0, -shift), end) if labels[t] >= 0]
+
+
+def mislabelled(rows: list[tuple[list[int], list[int]]], row: int, t: int, shift: int) -> Broken:
+    causes = {
+        0: "the labels are not shifted, so the model learns to copy. If your loss shifts them, pass it as `loss`.",
+        1: "the labels are shifted twice: by the batches, and again by the model's loss.",
+        2: "the labels are shifted twice.",
+        -1: "the labels are shifted the wrong way, so the model learns the previous token.",
+    }
+    found = (s for s in causes if all(y[u] == x[u + s] for x, y in rows for u in scored(x, y, s)))
+    inputs, labels = rows[row]
+    start = max(0, t - 1)
+    return Broken(
+        f"in row {row} the label at position {t} is {labels[t]}, but should be token {t + shift}, {inputs[t + shift]}",
+        counterexample=f"from position {start}, inputs {inputs[start : t + 4]} have labels {labels[start : t + 4]}",
+        cause=causes.get(next(found, None), "inputs and labels are cut, shuffled or reshaped separately."),
+    )

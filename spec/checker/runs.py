@@ -1,0 +1,151 @@
+"""Explains what goes wrong in single calls: chance, NaN, and gradients that never arrive."""
+
+import math
+import re
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from minillm.probe import weights
+from minillm.probe.arguments import outputs_of
+from minillm.probe.leak import where_it_starts, where_runs_part
+from minillm.probe.loading import one_line
+from minillm.probe.operations import Operation, Recording
+
+from .pairs import assignment, shown
+from .subject import Subject
+from .verdicts import Broken, Doubtful, NotChecked, Verdict
+
+
+def unsteady(model: Subject, ids: Tensor, size: float, seed: int | None) -> Verdict:
+    """Explains why a second call differs: under another seed or, if that is None, under the same."""
+    recordings, remembers = [], seed is None
+    for arguments in ({}, {"forget": False} if remembers else {"seed": seed}):
+        model.as_is(ids, around=(recording := Recording(ids)), **arguments)
+        recordings.append(recording.operations)
+    location = where_runs_part(*recordings, lambda a, b: None, model.tolerance / 10, from_input=False).location
+    message = f"in evaluation mode, two calls on the same input differ by {size:.2g}"
+    again = "forget=False" if remembers else f"seed={seed}"
+    snippet = model.snippet(*assignment("a", ids), f"assert run.as_is(a).equal(run.as_is(a, {again}))")
+    if not remembers:
+        cause = "dropout is not told the mode. Pass training=self.training to F.dropout, and dropout_p=0 in evaluation."
+        return Broken(message, location, cause=cause, snippet=snippet)
+    methods = (name for module in model.module.modules() for name in dir(type(module)))
+    if reset := next((m for m in methods if re.fullmatch(r"(reset|clear)(_\w*(state|hidden|cache|mem)\w*)?", m)), None):
+        return Doubtful(f"the model remembers earlier calls, so {reset}() must come before each new text", location)
+    cause = "a cache or hidden state is kept between calls. If that is meant, give the model a reset() method."
+    return Broken(f"{message}, because the first leaves something behind", location, cause=cause, snippet=snippet)
+
+
+def training_outputs(model: Subject, ids: Tensor, seed: int = 0) -> list[Tensor]:
+    """Everything that a gradient could start from: the logits, auxiliary outputs, and the loss if there is one."""
+    with model.rig.call(seed), torch.enable_grad():
+        outputs = outputs_of(model.convention.call(ids))
+    with suppress(Exception), torch.enable_grad():  # the law on the loss has more to say about that
+        outputs += model.losses(ids, model.others(ids))
+    if any(output.is_inference() for output in outputs):
+        raise NotChecked("the model runs in inference mode")
+    return outputs
+
+
+def backward(model: Subject, ids: Tensor, seed: int = 0) -> dict[Tensor, Tensor]:
+    outputs = training_outputs(model, ids, seed)
+    try:
+        with model.rig.call(seed, forget=False):
+            return weights.gradients(outputs, model.module.parameters())
+    except RuntimeError as error:
+        if "inplace operation" not in str(error):
+            raise
+        changed = [op for op in _with_gradients(model, ids) if any(op.uses(output) for output in op.outputs)]
+        location = next((op.location for op in changed if op.outputs[0]._version and op.reads_input), None)
+        cause = "an in-place operation, such as +=, overwrites a tensor that the backward pass needs."
+        snippet = model.snippet("run.gradients(run.example())")
+        raise Broken(f"the backward pass raised {one_line(error)}", location, cause=cause, snippet=snippet) from error
+
+
+def backward_if_possible(model: Subject, ids: Tensor) -> dict[Tensor, Tensor]:
+    """The law on gradients says why it is not."""
+    with suppress(Verdict, RuntimeError):
+        return backward(model, ids)
+    return {}
+
+
+def _with_gradients(model: Subject, ids: Tensor) -> list[Operation]:
+    with torch.enable_grad():
+        return model.record(ids)
+
+
+def is_spoiled(tensor: Tensor) -> bool:
+    """Minus infinity is left alone: that is how a mask, or a banned token, is written."""
+    return tensor.is_floating_point() and tensor.numel() > 0 and not tensor.max() < math.inf
+
+
+def spoiled_output(model: Subject, ids: Tensor) -> Broken:
+    ids = next((row for row in ids.split(1) if model.takes(row) and is_spoiled(model.logits(row))), ids)
+    ids = next((part for T in (1, 2, 4) if model.takes(part := ids[:, :T]) and is_spoiled(model.logits(part))), ids)
+    return Broken(
+        f"the logits hold NaN or infinity{model.conditions()}",
+        where_it_starts(model.record(ids)[-1], is_spoiled).location,
+        counterexample=shown(ids),
+        cause="a query with every key masked (padding at the start, or a masked diagonal), 0 * -inf, or an overflow.",
+        snippet=model.snippet(*assignment("a", ids), "assert run.logits(a).max() < float('inf')"),
+    )
+
+
+def spoiled_gradient(model: Subject, ids: Tensor, weight: Tensor) -> Broken:
+    operations, culprits = _with_gradients(model, ids), []
+    for operation in operations:
+        if node := operation.outputs[0].grad_fn:
+            node.register_hook(lambda sent, _, op=operation: culprits.extend(op for g in sent if not is_finite(g)))
+    weights.gradients(operations[-1].outputs, model.module.parameters())
+    return Broken(
+        f"the gradient of {weights.path_of(model.module, weight)} holds NaN or infinity{model.conditions()}",
+        culprits[0].location if culprits else None,
+        counterexample=shown(ids),
+        cause="a root, logarithm or division at zero, perhaps in the branch that torch.where discards.",
+        snippet=model.snippet(
+            *assignment("a", ids), "assert all(g.isfinite().all() for g in run.gradients(a).values())"
+        ),
+    )
+
+
+def is_finite(gradient: Tensor | None) -> bool:
+    return gradient is None or bool((gradient.to_dense() * 0).sum() == 0)
+
+
+def unreached(model: Subject, names: list[str]) -> Broken:
+    operations, location = _with_gradients(model, model.example()), None
+    for name in names:
+        if cut := weights.gradient_cut(operations, model.module.get_parameter(name)):
+            location, cause = cut.location, "detach(), .data, no_grad() or argmax cuts the graph here."
+            break
+    else:
+        location, cause = (
+            weights.defined_at(model.module, names[0]),
+            "the layer is never called, or its result is dropped.",
+        )
+    snippet = model.snippet(f"name = {names[0]!r}", "assert name in run.gradients(run.example())")
+    return Broken(f"no gradient reaches {_some(names)}", location, cause=cause, snippet=snippet)
+
+
+def unregistered(model: Subject, strays: set[Tensor]) -> Broken:
+    paths = sorted(filter(None, (weights.path_of(model.module, stray) for stray in strays)))
+    cause = "layers are kept in a plain list or dict. Use nn.ModuleList, nn.ModuleDict or nn.Parameter."
+    location = weights.defined_at(model.module, paths[0]) if paths else None
+    if not location:
+        known = set(model.module.parameters())
+        users = (op for op in _with_gradients(model, model.example()) if weights.leaves_used(op) - known)
+        location = next((op.location for op in users), None)
+    if not paths:
+        cause = "a layer is built inside forward(), or a Parameter is moved or scaled after it was made."
+    return Broken(
+        f"parameters() lacks {_some(paths) if paths else 'a weight'}, so it is neither trained nor saved",
+        location,
+        cause=cause,
+        snippet=model.snippet("assert None not in run.gradients(run.example())  # keyed by name"),
+    )
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + f" and {len(names) - 1} more" * (len(names) > 1)

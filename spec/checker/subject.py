@@ -1,0 +1,225 @@
+"""The model as the laws see it: (B, T) ids in, (B, T, V) logits out, whatever its own convention."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from minillm.attention import attention_backend
+from minillm.limits import InputError
+from minillm.probe import weights
+from minillm.probe.adapter import EXAMPLE, Adapter
+from minillm.probe.arguments import Call, outputs_of
+from minillm.probe.convention import Convention, Uncallable, infer
+from minillm.probe.leak import difference
+from minillm.probe.loading import one_line
+from minillm.probe.operations import Operation, Recording, raised_at
+from minillm.probe.profile import Profile
+from minillm.probe.rig import Rig
+from minillm.probe.state import members
+
+from .report import Result
+from .verdicts import NotChecked
+
+NOTHING = nullcontext()
+
+
+class Subject:
+    """Use it inside `with subject.held():`, which hands the model back as it came."""
+
+    def __init__(self, model: nn.Module | Adapter) -> None:
+        self.adapter = model if isinstance(model, Adapter) else Adapter(model)
+        self.module = self.adapter.model
+        self.rig = Rig(self.module)
+        self.results: dict[str, Result] = {}
+        self.setting: dict[str, Any] = {}
+        self._recent = lru_cache(2)(self._run)
+
+    @contextmanager
+    def held(self) -> Iterator["Subject"]:
+        with attention_backend("torch"), self.rig.holding():  # the tiled kernel would have to be compiled
+            self.set()
+            yield self
+
+    @cached_property
+    def convention(self) -> Convention:
+        function = self._decode if self.adapter.seq2seq is not None else self.adapter.logits
+        call = Call(self.module, self.module if function is None else function)
+        order = self.adapter.sequence_first
+        try:
+            return infer(
+                self.rig, call, False if order is None and function is not None else order, self.adapter.context
+            )
+        except Uncallable as error:
+            raise InputError(
+                f"cannot get logits: {error}\nSay how to call the model with an adapter:\n\n{EXAMPLE}"
+            ) from error
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile(self.rig, self.convention, self.adapter.vocab_size, self.adapter.context)
+
+    @cached_property
+    def source(self) -> Tensor:
+        """What the encoder of a seq2seq model reads: (S,)."""
+        if self.adapter.source is not None:
+            return torch.as_tensor(self.adapter.source, device=self.rig.device).flatten()
+        size = min((len(m.weight) for m in self.module.modules() if isinstance(m, nn.Embedding)), default=2)
+        return (size // 2 + torch.arange(7, device=self.rig.device) % 3) % size
+
+    def _decode(self, ids: Tensor) -> Any:
+        return self.adapter.seq2seq(self.source.repeat(len(ids), 1), ids)
+
+    def set(self, training: bool = False, shaken: bool = False, gain: float = 1, float64: bool = False) -> None:
+        """Choose the mode, and whether the weights are as given or shaken by noise."""
+        self.setting = {"training": training, "shaken": shaken, "gain": gain, "float64": float64}
+        self.rig.set(**self.setting)
+        self._recent.cache_clear()
+        self.tolerance = self.profile.tolerance
+        self.sharpened = float64
+
+    def tokens(self, rows: int, length: int, seed: int = 0) -> Tensor:
+        """Random ids, other than those that the model takes for padding."""
+        generator = torch.Generator().manual_seed(seed)
+        draws = torch.randint(len(self.profile.plain_ids), (rows, length), generator=generator, device="cpu")
+        return self.profile.plain_ids[draws].to(self.rig.device)
+
+    def example(self, seed: int = 0) -> Tensor:
+        """Random ids of a shape that the model takes."""
+        return self.tokens(self.convention.rows, self.convention.length, seed)
+
+    def others(self, ids: Tensor, seed: int = 0) -> Tensor:
+        """A different id in every place."""
+        drawn = self.tokens(1, ids.numel(), seed + 1_000_003).view(ids.shape)
+        plain = self.profile.plain_ids.to(ids.device)
+        return torch.where(drawn != ids, drawn, torch.where(ids == plain[0], plain[1], plain[0]))
+
+    def call(self, length: int) -> Any:
+        """Around one call. In training the seed goes with the length, so stochastic depth skips other layers at each."""
+        training = self.setting["training"]
+        return self.rig.call(seed=length * training, dropout=not (training or self.profile.random_in_eval))
+
+    def _run(self, rows: tuple, states: bool) -> Tensor:
+        ids = torch.tensor(rows, device=self.rig.device)
+        with self.call(ids.size(1)):
+            return self.profile.predictions(ids, states)
+
+    def logits(self, ids: Tensor | list, states: bool = False) -> Tensor:
+        """(B, T, V), with dropout off and no memory of earlier calls.
+
+        If the model gives only its last position, T is 1. Then `states` asks for the hidden states behind it.
+        """
+        return self._recent(tuple(map(tuple, torch.as_tensor(ids).tolist())), states and self.convention.last_only)
+
+    def takes(self, ids: Tensor, states: bool = False) -> bool:
+        try:
+            self.logits(ids, states)
+        except Exception as error:
+            self.refusal = error
+            return False
+        return True
+
+    def require(self, ids: Tensor) -> None:
+        if not self.takes(ids):
+            raise NotChecked(f"the model raised {one_line(self.refusal)}{self.conditions()}", raised_at(self.refusal))
+
+    def record(self, ids: Tensor, states: bool = False) -> list[Operation]:
+        with self.call(ids.size(1)), Recording(ids) as recording:
+            self.profile.predictions(ids, states)
+        return recording.operations
+
+    def _ids(self, ids: Tensor | list) -> Tensor:
+        return torch.as_tensor(ids, device=self.rig.device)
+
+    def as_is(self, ids: Tensor | list, seed: int = 0, forget: bool = True, around: Any = NOTHING) -> Tensor:
+        """The logits with dropout left alone and, unless `forget`, whatever the last call left behind."""
+        with self.rig.call(seed, dropout=True, forget=forget), around:
+            return self.convention.logits(self._ids(ids)).clone()
+
+    def losses(self, ids: Tensor | list, labels: Tensor | list, around: Any = NOTHING) -> list[Tensor]:
+        """Whatever the model returns, given labels, that could be a loss: a number, or one for each token."""
+        ids, labels = self._ids(ids), self._ids(labels)
+        with self.rig.call(seed=ids.size(1) * self.setting["training"]), around:
+            output = (self.adapter.loss or self.convention.call)(ids.clone(), labels.clone())
+        found = outputs_of(torch.tensor(output) if isinstance(output, float) else output)
+        per_token = [(B, T) for B, T in [ids.shape, (len(ids), ids.size(1) - 1)]]
+        shapes = {(), (1,), *per_token, *((B * T,) for B, T in per_token)}
+        return [tensor for tensor in found if tensor.shape in shapes]
+
+    def gradients(self, ids: Tensor | list) -> dict[str | None, Tensor]:
+        """By the weight's name, which is None if it is not registered."""
+        names = {weight: name for name, weight in self.module.named_parameters()}
+        with self.rig.call(), torch.enable_grad():
+            found = weights.gradients([self.convention.logits(self._ids(ids))], names)
+        return {names.get(weight): gradient for weight, gradient in found.items()}
+
+    def through_cache(self, ids: Tensor | list, ends: list[int], around: Any = NOTHING) -> Tensor:
+        """The logits of the last chunk, when the ids are fed in chunks that end at `ends`."""
+        ids, cache = self._ids(ids), None
+        with self.call(ids.size(1)):
+            for start, end in pairwise([0, *ends]):
+                with around if end == ends[-1] else nullcontext():
+                    output, cache = self.adapter.cached(ids[:, start:end].clone(), cache)
+                    logits = outputs_of(output)[0].reshape(len(ids), -1, self.convention.classes)
+        return logits
+
+    def with_two_sources(self) -> Iterator[Tensor]:
+        """A decoder's logits, before and after the source of the middle row is changed."""
+        ids, rolled = self.example(), self.source.roll(1)
+        for source in (self.source, rolled.masked_fill(rolled == self.source, self.source.max())):
+            sources = self.source.repeat(len(ids), 1)
+            sources[len(ids) // 2] = source
+            with self.call(ids.size(1)):
+                logits = self.convention.read(self.adapter.seq2seq(sources, ids), *ids.shape)
+            yield logits.roll(len(ids) // 2, 0)  # which puts that row last
+
+    def member(self, path: str) -> Any:
+        return dict(members(self.module))[path]
+
+    def is_table(self, name: str) -> bool:
+        return self.module.get_parameter(name) is self.profile.table
+
+    def gap(self, pair: Callable[[], tuple[Tensor, Tensor]], same_shape: bool = False) -> float:
+        """How far apart two results are, or 0 if rounding explains it.
+
+        Runs of the same shape usually agree to the bit. Any difference gets a second opinion in float64, where
+        rounding shrinks a billionfold and a real leak, however small, stays the size it was.
+        """
+        if not self.sharpened:
+            if not difference(*pair(), 0 if same_shape else self.tolerance):
+                return 0.0
+            self.sharpen()
+        first, second = pair()
+        tolerance = self.tolerance if same_shape else max(self.tolerance, Profile.tolerance_of(torch.float32))
+        if size := difference(first, second, tolerance):
+            self._recent.cache_clear()
+            if difference(first, pair()[0], tolerance):
+                raise NotChecked("the same input gives different outputs, even with every seed fixed")
+        return size
+
+    def sharpen(self) -> None:
+        """Go over to float64, if the model can."""
+        setting = self.setting
+        try:
+            self.set(**setting | {"float64": True})
+            self.tolerance = Profile.coarsest(self.record(self.example()))
+        except Exception:
+            self.set(**setting)
+        self.sharpened = True
+
+    def conditions(self) -> str:
+        """The setting, as the end of a sentence."""
+        mode = ", in training mode" * self.setting["training"]
+        if self.setting["gain"] != 1:
+            return f"{mode}, once the weights are {self.setting['gain']:g} times larger"
+        return mode + ", with noise added to the weights" * self.setting["shaken"]
+
+    def snippet(self, *lines: str, float64: bool = False) -> str:
+        """Code that repeats `lines` in the present setting. In them, `run` is this subject."""
+        setting = self.setting | {"float64": float64 and self.setting["float64"]}
+        options = [f"{name}={value}" for name, value in setting.items() if value and (name, value) != ("gain", 1)]
+        return "\n    ".join([f"with minillm.examine({', '.join(['model', *options])}) as run:", *lines])

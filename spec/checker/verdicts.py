@@ -1,0 +1,101 @@
+"""How a law ends. It returns what it saw hold, or raises one of these."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING
+
+from minillm.limits import InputError
+from minillm.probe.loading import one_line
+from minillm.probe.operations import raised_at
+
+from .report import Result
+
+if TYPE_CHECKING:
+    from .subject import Subject
+
+
+class Verdict(Exception):
+    verdict: str
+
+    def __init__(self, message: str, location: str | None = None, **details: str | None) -> None:
+        super().__init__(message)
+        self.details = {"message": message, "location": location, **details}
+
+
+class Broken(Verdict):
+    verdict = "fail"
+
+
+class Doubtful(Verdict):
+    """Unusual, but it may be meant."""
+
+    verdict = "warn"
+
+
+class NotChecked(Verdict):
+    """The law could not have failed, so it must not pass."""
+
+    verdict = "not checked"
+
+
+@dataclass(frozen=True)
+class Law:
+    name: str
+    test: Callable[["Subject"], str]
+    follows_from: tuple[str, ...]
+
+    def judge(self, model: "Subject") -> Result:
+        if self.name not in model.results:
+            result = self._run(model)
+            if result.verdict in ("fail", "warn"):
+                roots = (LAWS[name].judge(model) for name in self.follows_from)
+                if root := next(
+                    (r for r in roots if r.verdict == "fail" or (r.law, r.verdict) == ("causal", "warn")), None
+                ):
+                    result = Result(self.name, "not checked", f"it cannot hold until {root.law} does")
+            model.results[self.name] = result
+        return model.results[self.name]
+
+    def _run(self, model: "Subject") -> Result:
+        try:
+            model.set()
+            return Result(self.name, "pass", self.test(model))
+        except Verdict as ending:
+            return Result(self.name, ending.verdict, **ending.details)
+        except InputError:
+            raise
+        except Exception as error:
+            return Result(self.name, "not checked", f"the model raised {one_line(error)}", raised_at(error))
+
+
+LAWS: dict[str, Law] = {}
+
+
+def law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
+    """Makes a function both a law for `check` and a test for pytest.
+
+    One fault gets one failure: if a law in `follows_from` fails too, that one is reported and this one is not.
+    """
+
+    def register(test: Callable[["Subject"], str]) -> Callable:
+        LAWS[name] = Law(name, test, follows_from)
+
+        @wraps(test)
+        def under_pytest(model: "Subject") -> None:
+            import pytest
+
+            with model.held():
+                result = LAWS[name].judge(model)
+            if result.verdict == "fail" or (name == "causal" and result.verdict != "pass"):
+                pytest.fail(str(result), pytrace=False)
+            if result.verdict == "not checked":
+                pytest.skip(f"not checked: {result.message}")
+            if result.verdict == "warn":
+                warnings.warn(str(result), stacklevel=1)
+
+        vars(under_pytest)["law"] = name
+        return under_pytest
+
+    return register

@@ -1,0 +1,56 @@
+"""The checker finds each fault in the zoo, names its line, and leaves the correct models alone."""
+
+import inspect
+
+import pytest
+import torch
+
+import minillm
+
+from .zoo import BROKEN, CORRECT, faulty, leaky, odd
+
+QUICK = {
+    *(odd.SequenceFirstWithAState, odd.LastUnlessGivenTargets, odd.Experts, odd.FixedLength),
+    *(leaky.NoMaskBehindZeros, leaky.FilledWithMinusTenThousand, leaky.MaskedOnlyInEvaluation),
+    *(leaky.AMillionthOfTheMean, leaky.PositionsCutToTheBatch, leaky.OnlyTheDiagonal, leaky.ScaledByTheLength),
+    *(faulty.DropoutAlwaysOn, faulty.NoKeyForLeadingPadding, faulty.ReturnsProbabilities, faulty.LayersInAList),
+    *(faulty.Detached, faulty.TiedThroughData, faulty.SoftmaxBeforeCrossEntropy, faulty.unshifted_batches),
+    *(faulty.cache_right_for_one_token_only, faulty.decoder_that_ignores_its_source),
+}
+
+
+def case(build, *rest):
+    return pytest.param(build, *rest, id=build.__name__, marks=[] if build in QUICK else [pytest.mark.slow])
+
+
+def built(build, device):
+    torch.manual_seed(0)
+    model = build()
+    getattr(model, "model", model).to(device)
+    return model
+
+
+@pytest.mark.parametrize("build", [case(build) for build in CORRECT])
+def test_a_correct_model_raises_no_alarm(build, device):
+    report = minillm.check(built(build, device))
+
+    assert report.ok, report
+    assert not [result for result in report.results if result.verdict == "warn" or "raised" in result.message], report
+
+
+@pytest.mark.parametrize("build, law, verdict", [case(*entry) for entry in BROKEN])
+def test_a_fault_gets_one_failure_with_its_line_and_a_snippet_that_repeats_it(build, law, verdict, device):
+    model = built(build, device)
+    lines, first = inspect.getsourcelines(build)
+    marked = [f"{inspect.getfile(build)}:{number}" for number, line in enumerate(lines, first) if "# here" in line]
+
+    report = minillm.check(model)
+
+    assert report[law].verdict == verdict, report
+    assert {result.law for result in report.results if result.verdict == "fail"} <= {law}, report
+    assert report.ok == (verdict == "warn" and law != "causal")
+    assert not marked or report[law].location in marked, report
+    assert max(map(len, str(report).splitlines())) <= 80, report
+    if verdict == "fail" and law != "labels":  # there, the counterexample is the batch itself
+        with pytest.raises(RuntimeError if "raised" in report[law].message else AssertionError):
+            exec(report[law].snippet, {"minillm": minillm, "model": model})
