@@ -123,7 +123,8 @@ FAULTS = [
           "torch.arange(start, end,", "torch.arange(end - start,"),
     Fault("cache-drops-its-oldest-entry", "generate.sliding-window", "decoding.generate",
           "end - context : end]",
-          "end - 1, None], [vars(c).update(k=c.k[:, :, 1:], v=c.v[:, :, 1:], length=c.length - 1) or c for c in cache]"),
+          "end - 1, None],"
+          " [vars(c).update(k=c.k[:, :, 1:], v=c.v[:, :, 1:], length=c.length - 1) or c for c in cache]"),
     Fault("window-one-short", "generate.sliding-window", "decoding.generate",
           "end - context : end", "end - context + 1 : end"),
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from .faults import FAULTS
 
@@ -28,6 +28,7 @@ def pytest_configure(config):
     untimed = settings(deadline=None, database=None, report_multiple_bugs=False, suppress_health_check=harmless)
     settings.register_profile("quick", untimed, max_examples=20, derandomize=True)
     settings.register_profile("thorough", untimed, max_examples=200, derandomize=False)
+    settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.explicit, Phase.generate])
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
 
 
