@@ -1,6 +1,9 @@
 """Draws the mask and each head's attention weights, for the first row of a batch."""
 
+import math
 from pathlib import Path
+
+from torch import Tensor
 
 from ..limits import InputError
 from ..probe.trace import Attention
@@ -14,15 +17,15 @@ def plot_attention(path: Path, layers: list[Attention], tokens: list[str] | None
         raise InputError("--plot draws attention weights, and this model computes none")
     from .plots import figure  # matplotlib is an extra
 
-    panels = []
+    panels: list[tuple[str, Tensor, Tensor]] = []  # a title, the shades, and where they are masked
     for layer in layers:
         weights, mask = layer.weights[0].float().cpu(), layer.mask[0].cpu()
-        panels.append((f"{layer.module}\nmask", ~mask.all(dim=0), None))
+        panels.append((f"{layer.module}\nmask", weights.new_zeros(mask.shape[1:]), mask.all(dim=0)))
         panels += [(f"head {head}", weights[head], mask[head]) for head in range(len(weights))]
     per_layer = 1 + layers[0].weights.size(1)
     columns = min(per_layer if per_layer > 2 else 6, len(panels), 17)
     drawn = panels[: MAX_PANELS // columns * columns]
-    rows = -(-len(drawn) // columns)
+    rows = math.ceil(len(drawn) / columns)
 
     labels = [_visible(token) for token in tokens] if tokens and len(tokens) <= MAX_LABELS else []
     side = max(2.2, 0.13 * len(labels) + 0.6)
@@ -34,8 +37,7 @@ def plot_attention(path: Path, layers: list[Attention], tokens: list[str] | None
         for axes in grid.flat[len(drawn) :]:
             axes.set_axis_off()
         for axes, (name, values, masked) in zip(grid.flat, drawn, strict=False):
-            hidden = ~values if masked is None else masked
-            shades = values.float().masked_fill(hidden, float("nan")) * (masked is not None)
+            shades = values.masked_fill(masked, math.nan)
             image = axes.imshow(shades.tolist(), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
             axes.set_facecolor("0.7")  # shows through the NaNs
             axes.set_title(name, fontsize=9)

@@ -14,6 +14,7 @@ from ..data import encode_questions, next_token_labels, random_tokens, teacher_i
 from ..decoding import free_run
 from ..limits import InputError
 from ..lm import DecoderLM, LMConfig
+from ..probe.adapter import Adapter
 from ..probe.convention import example_inputs
 from ..probe.loading import load_target, one_line
 from ..probe.trace import Trace, trace
@@ -88,18 +89,14 @@ class Adapted(nn.Module):
 
 def _source_trace(target: str) -> Trace:
     found = load_target(target)
-    model, inputs = found, None
-    if not isinstance(found, nn.Module):
-        from .. import Adapter
-
-        if not isinstance(found, Adapter):
-            raise InputError(f"{target} is a {type(found).__name__}, not a torch.nn.Module or a minillm.Adapter")
-        call = found.seq2seq or found.logits
-        model = Adapted(found.model, call) if call else found.model
-        if found.seq2seq:
-            source = torch.ones(7, dtype=torch.long) if found.source is None else found.source
-            inputs = source.repeat(3, 1), source.new_ones(3, 4)
-    inputs = inputs or example_inputs(model)
+    adapter = found if isinstance(found, Adapter) else Adapter(found)
+    call = adapter.seq2seq or adapter.logits
+    model = Adapted(adapter.model, call) if call else adapter.model
+    if adapter.seq2seq:
+        source = torch.ones(7, dtype=torch.long) if adapter.source is None else adapter.source
+        inputs = source.repeat(3, 1), source.new_ones(3, 4)
+    else:
+        inputs = example_inputs(model)
     try:
         return trace(model, *inputs)
     except Exception as error:

@@ -83,7 +83,7 @@ class Names:
         first = {letter: self.legend[letter][1] for letter in varied}
         for base, base_size in ((followed, size), ([], 1)) if followed else (([], 1),):
             for extra in (more for n in range(len(varied) + 1) for more in combinations(sorted(varied), n)):
-                factors = [*extra, *base]
+                factors = sorted([*extra, *base], key=lambda letter: letter != "B") if extra else base
                 before, after = (math.prod(sizes.get(f, 1) for f in factors) for sizes in (first, varied))
                 if base_size * math.prod(first[f] for f in extra) == size and size * after == other_size * before:
                     return factors

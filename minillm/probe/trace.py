@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -51,23 +52,27 @@ def trace(model: nn.Module, /, *inputs: Any, loss_labels: Tensor | None = None, 
     arguments = positional | keywords | {scored: loss_labels}
     rig = Rig(model)
 
-    def watch(tensors: dict[str, Tensor]) -> Watcher:
-        run, given = Watcher(model, tensors), arguments | tensors
+    others = {name: value for name, value in arguments.items() if not is_dense(value)}
+
+    def watch(tensors: dict[str, Tensor], others: dict[str, Any]) -> Watcher:
+        run, given = Watcher(model, tensors), tensors | others
         with rig.call(dropout=True), run.watching():
             result = model(*(given[name] for name in positional), **{name: given[name] for name in keywords})
-            if loss_labels is not None:
-                _score(result, given[scored])
+            if scored in tensors:
+                _mean_loss(result, tensors[scored])
         return run
 
     with rig.holding():
-        run = watch({name: value.clone() for name, value in arguments.items() if is_dense(value)})
+        run = watch({name: value.clone() for name, value in arguments.items() if is_dense(value)}, others)
         names = name_axes(run)
-        return Trace(model, run, names, *_second_run(run, names, watch))
+        # On copies, or a cache that was passed in would be filled twice.
+        varied, shapes = _second_run(run, names, lambda tensors: watch(tensors, deepcopy(others)))
+        return Trace(model, run, names, varied, shapes)
 
 
 def _second_run(run: Watcher, names: Names, watch: Callable) -> tuple[dict[str, int], dict[str, Shape]]:
-    """Other sizes of batch and length, and each tensor's shape at those. Some models take one length only."""
-    for letters in ("BST", "B"):
+    """Other sizes of batch and length, and each tensor's shape at those. Some calls allow only one to vary."""
+    for letters in ("BST", "B", "ST"):
         sizes = other_sizes(names, letters)
         with suppress(Exception):
             return sizes, counterparts(run.entries, watch(resized(run, names, sizes)).entries)
@@ -82,11 +87,11 @@ def _argument_names(model: nn.Module, count: int) -> list[str]:
     return names[:count] + [f"input{index}" for index in range(len(names), count)]
 
 
-def _score(result: Any, labels: Tensor) -> Tensor:
-    found = [tensor for tensor in outputs_of(result) if tensor.dim() == 3 and tensor.shape[:2] == labels.shape]
-    if not found:
+def _mean_loss(result: Any, labels: Tensor) -> Tensor:
+    fitting = [tensor for tensor in outputs_of(result) if tensor.dim() == 3 and tensor.shape[:2] == labels.shape]
+    if not fitting:
         raise InputError(f"the model returned no (B, T, V) logits for loss_labels of shape {list(labels.shape)}")
-    loss = summed_loss(found[0], labels) / count_labels(labels)
+    loss = summed_loss(fitting[0], labels) / count_labels(labels)
     return loss
 
 

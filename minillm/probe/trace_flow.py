@@ -99,12 +99,15 @@ class Flow(TorchDispatchMode):
     def _follow(self, func: Any, named: dict[str, Any], inputs: list[Tensor], output: Tensor) -> None:
         name, first = func.overloadpacket.__name__, inputs[0]
         if torch.Tag.inplace_view in func.tags and first in self.known:
-            return self._view(*self.known.pop(first), output)
+            axes, strides = self.known.pop(first)  # from before `transpose_` or the like changed them
+            return self._view(axes, strides, output)
         source, result = self.axes(first), self.axes(output)
         if name in PRODUCTS and len(inputs) > 1:
             self._product(PRODUCTS[name].split(" "), inputs[-2], inputs[-1], output)
             for bias in inputs[:-2]:
                 self._align(self.axes(bias), result)
+        elif name == "_grouped_mm":  # a mixture of experts' products
+            self._count(output.numel() * first.size(-1))
         elif name == "convolution":
             self._convolution(named, output)
         elif name == "embedding" or (name == "index" and len(named["indices"]) == 1 and first.dim() == 2):

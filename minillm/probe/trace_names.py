@@ -9,7 +9,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from .axes import Axis, Names, atoms, unify
+from .axes import Atoms, Axis, Names, atoms, unify
 from .trace_frames import Entry, Shape, Watcher
 
 
@@ -43,18 +43,22 @@ def name_axes(run: Watcher) -> Names:
 
 
 def _name_inputs(run: Watcher, names: Names) -> None:
-    """The first input, and any other ids, are (B, T), unless attention or recurrence runs along their first axis."""
+    """Ids are (B, T), unless attention or recurrence runs down their first axis. Features need that to have a T."""
     flow = run.flow
     times = [flow.axes(softmax.weights)[-1] for softmax in flow.attention] + [time for time, _, _ in run.recurrent]
-    batches, lengths = list[Axis](), dict[tuple[Axis, ...], tuple[Axis, str]]()
+    along = {atoms([time]) for time in times if time.size > 1}
+    batches, lengths = list[Axis](), dict[Atoms, tuple[Axis, str]]()
     for entry, given in zip(run.inputs, flow.inputs, strict=True):
-        if given.dim() > 1 and (entry is run.inputs[0] or any(given is ids for ids, _ in flow.lookups)):
-            batch, length = entry.axes[:2]
-            if batch.size > 1 and any(atoms([time]) == atoms([batch]) for time in times):
-                batch, length = length, batch
+        if given.dim() < 2:
+            continue
+        batch, length = entry.axes[1::-1] if atoms(entry.axes[:1]) in along else entry.axes[:2]
+        is_first, is_looked_up = entry is run.inputs[0], any(given is ids for ids, _ in flow.lookups)
+        is_ids = given.dim() == 2 and (is_looked_up or (is_first and not given.is_floating_point()))
+        is_sequence = is_ids or (given.dim() == 3 and atoms([length]) in along)
+        if is_sequence:
+            lengths.setdefault(atoms([length]) or (length,), (length, entry.name))
+        if is_sequence or is_first:
             batches.append(batch)
-            if given.dim() > 2 or not given.is_floating_point():  # not rows of features
-                lengths.setdefault(atoms([length]) or (length,), (length, entry.name))
     for batch in batches:
         if batch.size == batches[0].size:
             unify([batch], batches[:1])
@@ -99,7 +103,7 @@ def counterparts(entries: list[Entry], others: list[Entry]) -> dict[str, Shape]:
         sites[entry.site][0].append(entry)
     for other in others:
         sites[other.site][1].append(tuple(other.tensor.shape))
-    found = {}
+    found: dict[str, Shape] = {}
     for here, shapes in sites.values():
         if len({entry.tensor.shape for entry in here}) == len(set(shapes)) == 1:
             shapes = shapes[:1] * len(here)

@@ -1,7 +1,7 @@
 """Lays a trace out as plain text."""
 
 import linecache
-import textwrap
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -20,15 +20,15 @@ WIDTH = 80
 
 def table(trace: "Trace") -> str:
     repeats = _repeats(trace)
-    legend = ", ".join(f"{letter} {meaning}".replace(" ", "\0") for letter, (meaning, _) in trace.legend.items())
+    legend = ", ".join(f"{letter} {meaning}" for letter, (meaning, _) in trace.legend.items())
     notes = [f"Axes: {legend}." if legend else ""]
     for model in dict.fromkeys(repeats.values()):
         first, *rest = (path for path, like in repeats.items() if like == model)
         notes.append(f"Not shown, and like {model}: {first}{f' to {rest[-1]}' if rest else ''}.")
     weights = f"{trace.parameters:,} parameters, {trace.trainable:,} trainable, {trace.bytes / 1e6:,.3f} MB"
     parts = [
-        [line.replace("\0", " ") for note in notes for line in textwrap.wrap(note, WIDTH)],
-        _columns(list(_tensors(trace, repeats)), "<<", widest=19, wrap=False),
+        [line.strip() for note in notes for line in _wrap(note, WIDTH, after=",:")],
+        _columns(list(_tensors(trace, repeats)), "<<", widest=19),
         _columns(list(_weights(trace, repeats)), "<", widest=50),
         _columns(list(_modules(trace, repeats)), "<>>", widest=32),
         [weights, f"{trace.flops:,} FLOPs"],
@@ -93,7 +93,7 @@ def _tensors(trace: "Trace", repeats: dict[str, str]) -> Iterator[list[str]]:
 
 
 def _source(file: str, line: int) -> str:
-    return f"{line:3} " + " ".join(linecache.getline(file, line).partition("  #")[0].split())
+    return f"{line:3} " + " ".join(linecache.getline(file, line).partition(" #")[0].split())
 
 
 def _weights(trace: "Trace", repeats: dict[str, str]) -> Iterator[list[str]]:
@@ -119,7 +119,7 @@ def _sizes(shapes: Iterable[Shape]) -> str:
     return " ".join(str(list(shape)).replace(" ", "") for shape in shapes)
 
 
-def _columns(rows: list[list[str]], alignments: str, widest: int, wrap: bool = True) -> list[str]:
+def _columns(rows: list[list[str]], alignments: str, widest: int) -> list[str]:
     """A row of one cell is a heading. A cell wider than `widest` sticks out, so that it does not squeeze the rest."""
     lengths = [[cell_len(cell) for cell in row[:-1]] for row in rows if len(row) > 1]
     widths = [max(length for length in column if length <= widest) for column in zip(*lengths, strict=True)]
@@ -130,11 +130,23 @@ def _columns(rows: list[list[str]], alignments: str, widest: int, wrap: bool = T
             line += " " * (end + (width - cell_len(cell)) * (alignment == ">") - cell_len(line)) + cell + "  "
             end += width + 2
         line += " " * (end - cell_len(line))
-        if wrap and cell_len(line + last) > WIDTH:
-            lines += [line, *(piece.rjust(WIDTH) for piece in textwrap.wrap(last, WIDTH - 8))]
-        else:
-            lines.append(line + last)
+        margin = min(end, WIDTH - 32)  # the last column wraps, and starts a line lower if it must
+        pieces = _wrap(last, WIDTH - margin, after=" (", indent=4) if cells else [last]
+        if pieces and (not cells or cell_len(line + pieces[0]) <= WIDTH):
+            line += pieces.pop(0)
+        lines += [line, *(" " * margin + piece for piece in pieces)]
     return [_cut(line.rstrip(), WIDTH) for line in lines]
+
+
+def _wrap(text: str, width: int, after: str, indent: int = 0) -> list[str]:
+    """Breaks after one of the given characters, where it can."""
+    lines = []
+    while len(text) > width:
+        fitting = re.match(rf".{{{indent + 1},{width - 1}}}[{after}]", text)
+        end = fitting.end() if fitting else width
+        lines.append(text[:end])
+        text = " " * indent + text[end:].lstrip()
+    return [*lines, text] if text else lines
 
 
 def _cut(text: str, width: int) -> str:

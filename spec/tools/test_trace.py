@@ -158,6 +158,15 @@ def test_all_is_left_as_it_was_even_after_an_interruption(fail):
     assert torch.backends.mkldnn.enabled and torch.backends.cuda.flash_sdp_enabled()
 
 
+def test_a_cache_that_is_passed_in_is_filled_once():
+    model = DecoderLM(LMConfig(layers=1))
+    cache = model.new_cache()
+
+    minillm.trace(model, ones(1, 4), cache)
+
+    assert cache[0].length == 4
+
+
 def test_repeated_layers_are_folded_but_can_be_looked_up():
     traced = command.tutorial_trace("lm")
 
