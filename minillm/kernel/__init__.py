@@ -74,10 +74,12 @@ def unobserved(*tensors: Tensor) -> bool:
 def suits_processor() -> bool:
     """The kernel is correct anywhere, but is known to beat torch only on x86 with AVX2 or AVX-512."""
     try:
+        from numba import config
+
         from .vectors import FEATURES
     except ImportError:
         return False
-    return "+avx2" in FEATURES and "+fma" in FEATURES
+    return "+avx2" in FEATURES and "+fma" in FEATURES and not config.DISABLE_JIT  # type: ignore[attr-defined]
 
 
 @cache

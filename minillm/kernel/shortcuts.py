@@ -22,7 +22,7 @@ class Shortcut(partial):
 
 
 def shortcut(module: Any) -> Any:
-    """A stand-in for a module in evaluation mode, without gradients, for as long as nobody changes the module.
+    """A stand-in for a module without gradients, for as long as nobody changes the module.
 
     Modules that have hooks, or that are not minillm's or the few of torch's below, stand for themselves.
     """
@@ -37,7 +37,7 @@ def shortcut(module: Any) -> Any:
     elif kind is nn.LayerNorm:
         shape, weight, bias, eps = module.normalized_shape, module.weight, module.bias, module.eps
         function = Shortcut(lambda x: torch.layer_norm(x, shape, weight, bias, eps))
-    elif kind in (nn.Dropout, nn.Identity):
+    elif kind is nn.Identity or (kind is nn.Dropout and not module.training):
         function = Shortcut(lambda x: x)
     elif kind.__module__.rpartition(".")[0] == "minillm":
         twin = copy.copy(module)
