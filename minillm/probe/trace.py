@@ -50,9 +50,8 @@ def trace(model: nn.Module, /, *inputs: Any, loss_labels: Tensor | None = None, 
     positional = dict(zip(_argument_names(model, len(inputs)), inputs, strict=True))
     scored = "loss_labels" if "labels" in positional | keywords else "labels"
     arguments = positional | keywords | {scored: loss_labels}
-    rig = Rig(model)
-
     others = {name: value for name, value in arguments.items() if not is_dense(value)}
+    rig = Rig(model)
 
     def watch(tensors: dict[str, Tensor], others: dict[str, Any]) -> Watcher:
         run, given = Watcher(model, tensors), tensors | others
@@ -88,7 +87,7 @@ def _argument_names(model: nn.Module, count: int) -> list[str]:
 
 
 def _mean_loss(result: Any, labels: Tensor) -> Tensor:
-    fitting = [tensor for tensor in outputs_of(result) if tensor.dim() == 3 and tensor.shape[:2] == labels.shape]
+    fitting = list(filter(lambda output: output.dim() == 3 and output.shape[:2] == labels.shape, outputs_of(result)))
     if not fitting:
         raise InputError(f"the model returned no (B, T, V) logits for loss_labels of shape {list(labels.shape)}")
     loss = summed_loss(fitting[0], labels) / count_labels(labels)

@@ -175,6 +175,12 @@ def test_repeated_layers_are_folded_but_can_be_looked_up():
     assert traced.show("mask").count("attention.mask  T=22 T=22") == 3
 
 
+def test_the_tracer_keeps_its_own_variables_out_of_the_trace():
+    names = list(minillm.trace(nn.Embedding(4, 4), ones(2, 3), loss_labels=ones(2, 3)))
+
+    assert names == ["input", "labels", "weight", "return", "flat_logits", "flat_labels", "loss"]
+
+
 def test_long_and_wide_names_fit_80_columns():
     model = nn.Sequential(nn.Embedding(4, 4))
     model.add_module("很长的名字" * 9, nn.TransformerEncoderLayer(4, 2, 4, batch_first=True))
