@@ -15,7 +15,8 @@ _HOMES = {
     "checkpoint": ["save", "load"],
     "limits": ["InputError"],
     "probe.trace": ["trace"],
-    "spec.checker": ["check"],
+    "probe.adapter": ["Adapter"],
+    "spec.checker": ["check", "examine"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -31,6 +31,19 @@ def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)  # (B, H, T, D) -> (B, T, E)
 
 
+def rotate(x: Tensor, start: int = 0) -> Tensor:
+    """Rotary positions: turns features 2i and 2i + 1 of the token at p by p / 1000^(2i / D) radians.
+
+    The product of a turned query and a turned key then depends on how far apart they are, not on where.
+    """
+    T, D = x.shape[-2:]
+    pairs = x.to(torch.promote_types(x.dtype, torch.float32)).unflatten(-1, (-1, 2))
+    speeds = 1000 ** -(torch.arange(0, D, 2, dtype=pairs.dtype, device=x.device) / D)
+    angles = torch.arange(start, start + T, device=x.device)[:, None] * speeds  # (T, D / 2)
+    turned = torch.view_as_complex(pairs) * torch.complex(angles.cos(), angles.sin())
+    return torch.view_as_real(turned).flatten(-2).to(x.dtype)
+
+
 def attention_weights(q: Tensor, k: Tensor) -> Tensor:
     """(B, H, T, S): how much each query takes from each key."""
     scores = q @ k.transpose(-2, -1) / math.sqrt(q.size(-1))
@@ -86,9 +99,9 @@ class KVCache:
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, rotary: bool = False) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.rotary = heads, rotary
         self.query = nn.Linear(width, width, bias=False)
         self.key = nn.Linear(width, width, bias=False)
         self.value = nn.Linear(width, width, bias=False)
@@ -98,6 +111,9 @@ class SelfAttention(nn.Module):
         q = split_heads(self.query(x), self.heads)
         k = split_heads(self.key(x), self.heads)
         v = split_heads(self.value(x), self.heads)
+        if self.rotary:
+            start = cache.length if cache else 0
+            q, k = rotate(q, start), rotate(k, start)
         if cache is not None:
             k, v = cache.extend(k, v)
         attended = causal_attention(q, k, v)  # (B, H, T, D)

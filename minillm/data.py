@@ -70,6 +70,16 @@ class Windows:
         window = self.ids[places.clamp(max=len(self.ids) - 1)].long()
         return window[:, :-1], window[:, 1:].masked_fill(places[:, 1:] >= len(self.ids), IGNORE)
 
+    def split(self, share: float, seed: int) -> tuple["Windows", "Windows"]:
+        """The rest and a held-out share, as passages from all over the text: its end alone may be unlike the rest."""
+        if len(self.ids) < 4:
+            raise InputError("too little text to hold any out")
+        passages = self.ids.split(min(1024, max(2, len(self.ids) // 20)))
+        whole = range(len(passages) - 1)  # the last may be short
+        held = set(random.Random(seed).sample(whole, max(1, round(share * len(whole)))))
+        rest = [passage for place, passage in enumerate(passages) if place not in held]
+        return replace(self, ids=torch.cat(rest)), replace(self, ids=torch.cat([passages[p] for p in sorted(held)]))
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -120,7 +130,7 @@ def random_tokens(rows: int, length: int, vocab_size: int, seed: int) -> Tensor:
 
 
 def sums(count: int, digits: int = 3, seed: int = 0) -> list[Pair]:
-    """Different sums, even with the operands swapped. Each operand's length is drawn first, so short ones are common."""
+    """Different sums, even with the operands swapped. An operand's length is drawn first, so many are short."""
     if count > 10**digits * (10**digits + 1) // 2:
         raise InputError(f"there are fewer than {count:,} different sums of {digits}-digit numbers")
     draw = random.Random(seed)

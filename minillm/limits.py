@@ -23,6 +23,11 @@ def require_sizes(limit: int, **sizes: int) -> None:
             raise InputError(f"{name} must be a whole number from 1 to {limit:,}, not {size!r}")
 
 
+def require_choice(name: str, value: str, *choices: str) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be {' or '.join(choices)}, not {value!r}")
+
+
 def require_ids(ids: "Tensor", vocab_size: int) -> None:
     if ids.dim() != 2 or ids.numel() == 0 or ids.is_floating_point():
         raise InputError(f"ids must be integers of shape (batch, length), not empty; got {list(ids.shape)} {ids.dtype}")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .attention import KVCache, SelfAttention
-from .limits import MAX_LAYERS, MAX_LENGTH, MAX_PARAMETERS, InputError, require_ids, require_sizes
+from .limits import MAX_LAYERS, MAX_LENGTH, MAX_PARAMETERS, InputError, require_choice, require_ids, require_sizes
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class LMConfig:
     hidden: int | None = None  # width of the feed-forward network; None is four times `width`
     dropout: float = 0.1
     norm: str = "post"  # "post" normalises each residual sum, "pre" each sublayer's input
+    positions: str = "learned"  # "learned" adds a vector to each token, "rotary" turns the queries and keys
     init: str = "small"  # "small" starts near a loss of ln V, "tutorial" keeps torch's unit-variance tables
 
     def __post_init__(self) -> None:
@@ -36,10 +37,11 @@ class LMConfig:
             raise InputError(f"width {self.width} cannot be divided among {self.heads} heads")
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be at least 0 and less than 1, not {self.dropout}")
-        if self.norm not in ("post", "pre"):
-            raise InputError(f"norm must be post or pre, not {self.norm!r}")
-        if self.init not in ("small", "tutorial"):
-            raise InputError(f"init must be small or tutorial, not {self.init!r}")
+        require_choice("norm", self.norm, "post", "pre")
+        require_choice("positions", self.positions, "learned", "rotary")
+        require_choice("init", self.init, "small", "tutorial")
+        if self.positions == "rotary" and self.width // self.heads % 2:
+            raise InputError(f"rotary positions need an even head size, not {self.width // self.heads}")
 
     @property
     def hidden_width(self) -> int:
@@ -60,7 +62,7 @@ class Block(nn.Module):
     def __init__(self, config: LMConfig) -> None:
         super().__init__()
         self.pre_norm = config.norm == "pre"
-        self.attention = SelfAttention(config.width, config.heads)
+        self.attention = SelfAttention(config.width, config.heads, rotary=config.positions == "rotary")
         self.attention_norm = nn.LayerNorm(config.width)
         self.feed_forward = FeedForward(config.width, config.hidden_width)
         self.feed_forward_norm = nn.LayerNorm(config.width)
@@ -79,7 +81,8 @@ class DecoderLM(nn.Module):
         super().__init__()
         self.config = config
         self.token_embedding = nn.Embedding(config.vocab_size, config.width)
-        self.position_embedding = nn.Embedding(config.context, config.width)
+        if config.positions == "learned":
+            self.position_embedding = nn.Embedding(config.context, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         # Pre-norm leaves the last residual sum unnormalised.
         self.final_norm = nn.LayerNorm(config.width) if config.norm == "pre" else nn.Identity()
@@ -87,8 +90,9 @@ class DecoderLM(nn.Module):
         self.head.weight = self.token_embedding.weight
         if config.init == "small":
             # Through the tie a token scores itself up to E times the table's scale, so that scale is 1 / E.
-            nn.init.normal_(self.token_embedding.weight, std=0.5 / config.width)
-            nn.init.normal_(self.position_embedding.weight, std=0.5 / config.width)
+            for table in self.children():
+                if isinstance(table, nn.Embedding):
+                    nn.init.normal_(table.weight, std=0.5 / config.width)
             nn.init.zeros_(self.head.bias)
 
     def new_cache(self) -> list[KVCache]:
@@ -101,10 +105,13 @@ class DecoderLM(nn.Module):
         end = start + ids.size(1)
         if end > self.config.context:
             raise InputError(f"{end} tokens do not fit a context of {self.config.context}")
-        position_ids = torch.arange(start, end, device=ids.device).expand_as(ids)
         tokens = self.token_embedding(ids)  # (B, T, E)
-        positions = self.position_embedding(position_ids)  # (B, T, E)
-        x = tokens + positions
+        if self.config.positions == "learned":
+            position_ids = torch.arange(start, end, device=ids.device).expand_as(ids)
+            positions = self.position_embedding(position_ids)  # (B, T, E)
+            x = tokens + positions
+        else:
+            x = tokens
         for layer, block in enumerate(self.blocks):
             x = block(x, cache[layer] if cache else None)
         logits = self.head(self.final_norm(x))

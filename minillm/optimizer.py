@@ -29,7 +29,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class Optimizer:
     """Keeps all that it remembers in `moments`, which a checkpoint can hold."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, moments: Moments, dtype: torch.dtype) -> None:
+    def __init__(self, model: nn.Module, recipe: Recipe, moments: Moments, dtype: torch.dtype = torch.float32) -> None:
         self.recipe, self.dtype = recipe, dtype
         self.by_adam: list[tuple[Tensor, ...]] = []
         self.by_muon = defaultdict(list)  # matrices of one shape are orthogonalised together

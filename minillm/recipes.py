@@ -9,17 +9,38 @@ class Recipe:
     batch: int
     rate: float  # Adam's
     model: dict[str, Any] = field(default_factory=dict)  # where the model's config differs from its defaults
+    window: int = 0  # length of a language model's examples; 0 is its whole context
+    filler: bool = False  # train on made-up labels (0 after a row, PAD after PAD), as the tutorials do
     betas: tuple[float, float] = (0.9, 0.999)
     muon_rate: float = 0.0  # for the hidden matrices; 0 leaves them to Adam
-    momentum: float = 0.95
-    decay: float = 0.0
-    epochs: int | None = None  # so many at a constant rate; None runs until the held-out loss stops improving
-    steps: int | None = None  # exactly so many, whatever `epochs` says
+    momentum: float = 0.9  # Muon's
+    decay: float = 0.0  # of Muon's matrices
+    bfloat16: bool = False  # for matrix products, on processors that have it
+    cool_down: float = 0.0  # the last share of the run, in which the rates fall to nothing
+    # A run takes so many steps, or else so many epochs, or else goes on while it improves on held-out data.
+    steps: int = 0
+    epochs: int = 0
+    gain: float = 0.05  # to be improving, a run's second half must cut the held-out loss by this share
+    patience: int = 0  # steps before it can be found not to be
+    keep_best: bool = False  # end with the weights that had the lowest held-out loss, not with the last
 
+
+_FAST: dict[str, Any] = {"betas": (0.9, 0.99), "bfloat16": True}
+_FAST_LM = {"width": 128, "hidden": 256, "layers": 2, "context": 64, "dropout": 0, "norm": "pre", "positions": "rotary"}
 
 RECIPES = {
     "tutorial": {
-        "lm": Recipe(batch=9, rate=1e-3, epochs=5, model={"init": "tutorial"}),
-        "seq2seq": Recipe(batch=50, rate=1e-3, epochs=12),
+        "lm": Recipe(batch=9, rate=1e-3, epochs=5, window=22, filler=True, model={"init": "tutorial"}),
+        "seq2seq": Recipe(batch=50, rate=1e-3, epochs=12, filler=True),
     },
-}
+    "fast": {
+        "lm": Recipe(
+            batch=24, rate=0.01, muon_rate=0.02, decay=0.05, cool_down=0.6, gain=0.1, keep_best=True,
+            model=_FAST_LM, **_FAST,
+        ),
+        "seq2seq": Recipe(
+            batch=256, rate=0.03, muon_rate=0.03, decay=0.1, cool_down=0.4, patience=600,
+            model={"width": 32, "reverse_target": True}, **_FAST,
+        ),
+    },
+}  # fmt: skip

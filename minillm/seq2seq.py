@@ -26,7 +26,7 @@ class Seq2SeqConfig:
     target_length: int = 4
     reverse_source: bool = True
     reverse_target: bool = False
-    separator: str = "="  # stood between question and answer, so it is part of neither
+    equals_in_source: bool = False  # if not, a question typed as "1+1=" is read as "1+1"
 
     def __post_init__(self) -> None:
         require_sizes(MAX_LENGTH, vocab_size=self.vocab_size, width=self.width, hidden=self.hidden)

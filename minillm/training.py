@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from .limits import InputError
 from .metrics import Score, count_labels, score_predictions, summed_loss
 from .optimizer import Moments, Optimizer
 from .recipes import Recipe
+from .schedule import Schedule
 from .seq2seq import Seq2Seq
 
 
@@ -25,10 +27,10 @@ class Progress:
 
     seed: int = 0
     step: int = 0
-    last_step: int | None = None  # None until the run has decided where to end
     losses: list[float] = field(default_factory=list)  # of this round's batches
     history: list[dict[str, Any]] = field(default_factory=list)  # a row a round
     moments: Moments = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)  # the weights with the lowest held-out loss, if kept
 
 
 def train(model: nn.Module, data: Examples, held_out: Examples, recipe: Recipe, seed: int = 0) -> list[dict[str, Any]]:
@@ -41,30 +43,40 @@ def train(model: nn.Module, data: Examples, held_out: Examples, recipe: Recipe, 
 
 def training_steps(
     model: nn.Module, data: Examples, held_out: Examples, recipe: Recipe, progress: Progress
-) -> Iterator[None]:
+) -> Iterator[Schedule]:
     """Pauses after each step, where `model` and `progress` can be shown or saved."""
-    optimizer = Optimizer(model, recipe, progress.moments, torch.float32)
+    bfloat16 = recipe.bfloat16 and device_of(model).type == "cpu" and _has_bfloat16()
+    optimizer = Optimizer(model, recipe, progress.moments, torch.bfloat16 if bfloat16 else torch.float32)
     replica = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
     per_epoch = math.ceil(len(data) / recipe.batch)
-    progress.last_step = recipe.steps or per_epoch * (recipe.epochs or 1)
+    schedule = Schedule(recipe, per_epoch, progress.history)
     model.train()
-    while progress.step != progress.last_step:
+    while progress.step < schedule.end:
         epoch, place = divmod(progress.step, per_epoch)
         rows = shuffled(len(data), progress.seed, epoch)[place * recipe.batch :][: recipe.batch]
         # Seeded from the step, dropout needs no saved state to resume.
-        torch.manual_seed(hash((progress.seed, progress.step, _rank())))
-        loss = backpropagate(replica, data.batch(rows, epoch))
+        torch.manual_seed(hash((progress.seed, progress.step, rank())))
+        loss = backpropagate(replica, data.batch(rows, epoch), bfloat16)
         if not math.isfinite(loss):
             raise InputError(f"training stopped: the loss became {loss} at step {progress.step + 1}")
-        optimizer.step(progress.step, 1.0)
+        optimizer.step(progress.step, schedule.scale(progress.step))
         progress.step += 1
         progress.losses.append(loss)
-        if progress.step % per_epoch == 0 or progress.step == progress.last_step:
-            mean = sum(progress.losses) / len(progress.losses)
-            row = {"step": progress.step, "epoch": progress.step / per_epoch, "loss": mean}
-            progress.history.append(row | {"held_out": asdict(evaluate(model, held_out))})
-            progress.losses.clear()
-        yield
+        if schedule.ends_round(progress.step):
+            _finish_round(model, held_out, recipe, progress, per_epoch)
+            schedule = Schedule(recipe, per_epoch, progress.history)
+        if progress.step == schedule.end and progress.best:
+            model.load_state_dict(progress.best)
+        yield schedule
+
+
+def _finish_round(model: nn.Module, held_out: Examples, recipe: Recipe, progress: Progress, per_epoch: int) -> None:
+    score = evaluate(model, held_out)
+    if recipe.keep_best and all(score.loss < Score(**row["held_out"]).loss for row in progress.history):
+        progress.best = {name: weight.clone() for name, weight in model.state_dict().items()}
+    row = {"step": progress.step, "epoch": progress.step / per_epoch, "loss": fmean(progress.losses)}
+    progress.history.append(row | {"held_out": asdict(score)})
+    progress.losses.clear()
 
 
 @lru_cache(maxsize=1)
@@ -72,12 +84,13 @@ def shuffled(count: int, seed: int, epoch: int) -> Tensor:
     return torch.randperm(count, generator=torch.Generator().manual_seed(hash((seed, epoch))))
 
 
-def backpropagate(model: nn.Module, batch: Batch) -> float:
+def backpropagate(model: nn.Module, batch: Batch, bfloat16: bool = False) -> float:
     """Sets the gradients of the whole batch's mean loss, and returns that loss. Each process does its own rows."""
-    rows = torch.arange(len(batch[-1]))[_rank() :: _processes()]
+    rows = torch.arange(len(batch[-1]))[rank() :: _processes()]
     # A process with no row must still join the others' exchange, so it runs the first row for nothing.
     *inputs, labels = (part[rows if len(rows) else [0]].to(device_of(model)) for part in batch)
-    share = summed_loss(model(*inputs), labels) * bool(len(rows)) / max(1, count_labels(batch[-1]))
+    with torch.autocast("cpu", enabled=bfloat16):  # the loss itself stays float32
+        share = summed_loss(model(*inputs), labels) * bool(len(rows)) / max(1, count_labels(batch[-1]))
     model.zero_grad()
     (share * _processes()).backward()  # DistributedDataParallel averages, and shares should add
     return sum(from_every_process(share.item()))
@@ -87,7 +100,7 @@ def evaluate(model: nn.Module, examples: Examples, batch: int = 256) -> Score:
     """Scores every example once. A seq2seq's accuracy is that of its own free-running answers."""
     score = Score()
     with evaluating(model):
-        for rows in torch.arange(len(examples)).split(batch)[_rank() :: _processes()]:
+        for rows in torch.arange(len(examples)).split(batch)[rank() :: _processes()]:
             *inputs, labels = (part.to(device_of(model)) for part in examples.batch(rows))
             logits = model(*inputs)
             score += Score(summed_loss(logits, labels).item(), count_labels(labels))
@@ -105,9 +118,14 @@ def from_every_process(value: Any) -> list[Any]:
     return values
 
 
-def _rank() -> int:
+def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def _processes() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def _has_bfloat16() -> bool:
+    """Where it is emulated, it is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
