@@ -68,3 +68,15 @@ def greedy_by_loop(model, ids, steps):
         logits = model(ids[:, -model.config.context :])
         ids = torch.cat([ids, logits[:, -1:].argmax(-1)], dim=1)
     return ids
+
+
+def rotated_by_loop(x, start=0):
+    """Each pair of features is a point in a plane, turned with the schoolbook rotation matrix."""
+    T, D = x.shape[-2:]
+    x, turned = x.double(), torch.empty_like(x, dtype=torch.float64)
+    for t in range(T):
+        for i in range(0, D, 2):
+            angle = (start + t) / 1000 ** (i / D)
+            cos, sin = math.cos(angle), math.sin(angle)
+            turned[..., t, i : i + 2] = x[..., t, i : i + 2] @ x.new_tensor([[cos, sin], [-sin, cos]])
+    return turned

@@ -28,6 +28,7 @@ def lm_configs(draw, **fixed):
         "layers": draw(st.integers(1, 3)),
         "context": draw(st.integers(8, 12)),
         "norm": draw(st.sampled_from(["post", "pre"])),
+        "positions": draw(st.sampled_from(["learned", "rotary"])),
     }
     return LMConfig(**drawn | fixed)
 

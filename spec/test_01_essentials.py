@@ -60,7 +60,7 @@ def test_the_label_at_each_position_is_the_next_token(B, T):
 
 
 @claim("tie.same-parameter")
-@given(config=lm_configs(norm="post"))
+@given(config=lm_configs(norm="post", positions="learned"))
 @example(config=LMConfig()).via("the decoder tutorial: 27,448 parameters, where untied would be 43,448")
 def test_the_output_layer_and_the_token_table_are_one_tied_weight(config, device):
     """Equal copies would drift apart at the first step. One parameter saves V * E numbers and learns from both ends."""

@@ -68,7 +68,7 @@ def test_windows_over_a_text_make_every_token_but_the_first_a_label_exactly_once
     """So a loss over the windows is the loss of the whole text. Each window borrows its last label from the next."""
     text = torch.arange(N, dtype=torch.int16)  # each token is its own place
 
-    inputs, labels = whole(Windows(text, T))
+    [(inputs, labels)] = batches(Windows(text, T), size=N)
 
     scored = labels != IGNORE
     assert (inputs.shape, inputs.dtype) == ((math.ceil((N - 1) / T), T), torch.int64)
@@ -182,7 +182,7 @@ def test_no_question_falls_on_both_sides_of_a_split_not_even_swapped(share, seed
 
     assert set(operands_in(rest)) & set(operands_in(held_out)) == set()
     assert len(rest) + len(held_out) == 200
-    assert abs(len(set(operands_in(held_out))) - share * 55) <= 1
+    assert len(set(operands_in(held_out))) == math.ceil(share * 55)
 
 
 @claim("split.seeded")
@@ -197,3 +197,30 @@ def test_a_split_follows_its_seed_can_be_split_again_and_leaves_neither_side_emp
     assert [len(part) for part in Pairs(sums(2), Tokenizer(), Seq2SeqConfig()).split(0.01, seed=0)] == [1, 1]
     with refused("too few different questions to hold any out"):
         Pairs([("1+2", "3"), ("2+1", "3")], Tokenizer(), Seq2SeqConfig()).split(0.5, seed=0)
+
+
+@claim("split.text")
+@given(N=st.integers(4, 3000), seed=seeds)
+@example(N=4, seed=0)
+def test_each_token_of_a_text_falls_on_one_side_of_a_split_and_stays_in_order(N, seed):
+    """The text is split before it is cut into windows. Windows move each epoch, and would stray into held-out text."""
+    rest, held_out = (part.ids.tolist() for part in Windows(torch.arange(N), 8).split(0.1, seed))
+
+    assert sorted(rest + held_out) == list(range(N))
+    assert (rest, held_out) == (sorted(rest), sorted(held_out))
+    assert min(len(rest), len(held_out)) >= 2  # an input and its label
+
+
+@claim("split.passages")
+def test_held_out_text_is_whole_passages_from_all_over_chosen_by_the_seed():
+    """A book's last tenth may be its index. Passages are a twentieth of the text, up to 1,024 tokens."""
+
+    def passages_held_out(N, length, seed):
+        ids = Windows(torch.arange(N), 8).split(0.2, seed)[1].ids
+        assert (ids // length).unique(return_counts=True)[1].unique().tolist() == [length]
+        return (ids // length).unique().tolist()
+
+    assert [len(passages_held_out(N, length, 0)) for N, length in [(20, 2), (2000, 100), (52_000, 1024)]] == [2, 4, 10]
+    assert passages_held_out(2000, 100, 1) == passages_held_out(2000, 100, 1) != passages_held_out(2000, 100, 2)
+    with refused("too little text to hold any out"):
+        Windows(torch.arange(3), 8).split(0.2, seed=0)

@@ -5,11 +5,13 @@ A test that takes `backend` runs on the written formula, torch's kernel, our til
 """
 
 import torch
+import torch.nn.functional as F
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import causal_attention
 from minillm.attention import SelfAttention, attention_backend, attention_weights, merge_heads, split_heads
+from minillm.kernel import tiled_if_faster
 
 from .expect import assert_close, assert_equal, refused
 from .ledger import claim
@@ -126,6 +128,18 @@ def test_the_gradients_of_q_k_and_v_are_those_of_the_formula(H, T, D, cached, ba
     assert_close(torch.cat(saw, dim=2), torch.cat(should_be, dim=2))
 
 
+@claim("attn.heads-independent")
+@given(H=sizes, T=lengths, cached=st.integers(0, 2))
+def test_a_head_attends_the_same_alone_as_among_the_others(H, T, cached, device):
+    """The batch and head axes only hold separate problems. Heads first meet in the output matrix."""
+    q, k, v = queries_keys_values(2, H, T, 3, device, cached)
+
+    for backend in ("formula", "torch", "auto"):  # the tiled kernel always takes four axes
+        alone = causal_attention(q[:, 0], k[:, 0], v[:, 0], backend)
+
+        assert_close(alone, attention_by_loop(q, k, v)[:, 0])
+
+
 @claim("attn.half-precision")
 @given(T=lengths, cached=st.integers(0, 2), dtype=st.sampled_from([torch.float16, torch.bfloat16]))
 @example(T=2, cached=0, dtype=torch.float16)
@@ -178,3 +192,14 @@ def test_a_back_end_is_chosen_by_argument_or_for_a_block_of_code():
     assert_close(causal_attention(q, k, v), attention_by_loop(q, k, v))
     with refused("backend must be auto, formula, torch or tiled, not 'flash'"):
         causal_attention(q, k, v, "flash")
+
+
+@claim("attn.auto")
+def test_auto_is_the_tiled_kernel_where_that_is_faster_and_otherwise_torchs(device):
+    """Each kernel rounds in its own way, so equality to the last bit tells which one ran."""
+    q, k, v = queries_keys_values(2, 4, 128, 16, device)
+    fused = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    tiled_wins = tiled_if_faster(q, k, v) is not None  # that depends on the processor
+
+    assert_equal(causal_attention(q, k, v, "torch"), fused)
+    assert_equal(causal_attention(q, k, v), causal_attention(q, k, v, "tiled") if tiled_wins else fused)

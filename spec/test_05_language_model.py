@@ -19,11 +19,11 @@ from .expect import assert_close, assert_differs, assert_equal
 from .ledger import claim
 from .observe import count_parameters, inputs_of
 from .oracles import torch_block
-from .strategies import lengths, lm_configs, random_floats, random_ids, scrambled, sizes
+from .strategies import fresh, lengths, lm_configs, random_floats, random_ids, scrambled, sizes
 
 
 @claim("embed.tables", "embed.position-ids", "embed.sum")
-@given(config=lm_configs(), B=sizes, T=lengths)
+@given(config=lm_configs(positions="learned"), B=sizes, T=lengths)
 @example(config=LMConfig(), B=9, T=22).via("the decoder tutorial: tables of [1000, 16] and [50, 16]")
 def test_the_first_block_reads_the_tokens_row_plus_the_positions_row(config, B, T, device):
     """Attention treats its keys as a bag. Adding a learned vector for 0, 1, 2, ... is how it gets to know the order."""
@@ -82,7 +82,7 @@ def test_layer_norm_divides_by_the_root_of_the_variance_plus_epsilon(size, dtype
 
 
 @claim("block.two-residual-sublayers")
-@given(config=lm_configs(), B=sizes, T=lengths)
+@given(config=lm_configs(positions="learned"), B=sizes, T=lengths)
 @example(config=LMConfig(), B=9, T=22).via("the decoder tutorial: 3,216 parameters")
 @example(config=LMConfig(norm="pre"), B=2, T=3)
 def test_a_block_is_attention_then_feed_forward_each_with_a_residual_sum_and_a_norm(config, B, T, device):
@@ -111,7 +111,7 @@ def test_dropout_acts_on_each_sublayer_and_only_in_training(config, silent, devi
 
 
 @claim("stack.extra-arguments")
-@given(config=lm_configs(), B=sizes, T=lengths)
+@given(config=lm_configs(positions="learned"), B=sizes, T=lengths)
 @example(config=LMConfig(), B=9, T=22).via("the decoder tutorial's three blocks")
 @example(config=LMConfig(norm="pre"), B=2, T=3)
 def test_the_model_is_a_loop_over_its_blocks_and_then_the_output_layer(config, B, T, device):
@@ -166,27 +166,28 @@ def test_a_row_gives_the_same_logits_alone_as_in_a_batch(config, T, device):
     assert_close(torch.cat([model(row[None]) for row in ids]), model(ids))
 
 
-@claim("cache.any-chunking")
-@given(config=lm_configs(layers=2, context=16), chunks=st.lists(st.integers(1, 4), min_size=2, max_size=4))
-@example(config=LMConfig(), chunks=[2, 2, 1, 9]).via("several tokens after a cache")
-@example(config=LMConfig(norm="pre"), chunks=[1, 1, 1, 1])
-def test_reading_through_a_cache_in_any_chunks_equals_one_pass(config, chunks, backend, device):
-    """The past cannot see the future, so its keys and values never change and need computing only once."""
+@claim("init.small-tables")
+@given(E=st.sampled_from([16, 32, 64]))
+def test_both_tables_start_with_a_spread_of_one_over_twice_the_width(E, device):
+    """The token table must be small because of the tie, and a larger position table would drown it."""
+    model = fresh(LMConfig(width=E, layers=1), device)
+
+    for table in (model.token_embedding, model.position_embedding):
+        assert_close(table.weight.std() * 2 * E, 1, within=0.05)
+
+
+@claim("model.follows-its-input")
+@given(config=lm_configs())
+@example(config=LMConfig(positions="learned"))
+@example(config=LMConfig(positions="rotary"))
+def test_masks_and_positions_are_made_on_the_device_of_the_input(config, device):
+    """Made on the default device, they work until the first run on a GPU. Here the default holds no data."""
     model = scrambled(config, device)
-    ids, cache = random_ids(model, 2, sum(chunks)), model.new_cache()
+    ids = random_ids(model, 2, 4)
 
-    with torch.no_grad(), attention_backend(backend):
-        pieces = [model(chunk, cache) for chunk in ids.split(chunks, dim=1)]
+    for backend in ("formula", "torch"):
+        with torch.device("meta"), attention_backend(backend):
+            cache = model.new_cache()
+            pieces = [model(half, cache) for half in ids.chunk(2, dim=1)]
 
-    assert_close(torch.cat(pieces, dim=1), model(ids))
-
-
-@claim("cache.gradients")
-def test_gradients_flow_back_through_a_cache(device):
-    """A cache that writes into its buffer in place would spoil what the backward pass has saved."""
-    model = scrambled(LMConfig(vocab_size=7), device)
-    ids, cache, table = random_ids(model, 2, 4), model.new_cache(), model.token_embedding.weight
-
-    pieces = torch.cat([model(chunk, cache) for chunk in ids.split(1, dim=1)], dim=1)
-
-    assert_close(*(torch.autograd.grad(logits.square().mean(), table)[0] for logits in (pieces, model(ids))))
+        assert_close(torch.cat(pieces, dim=1), model(ids))

@@ -50,11 +50,16 @@ def test_every_other_impossible_setting_is_refused_by_name_too():
         for size in (0, 2.0, 10**6 + 1):
             with refused(f"{name} must be a whole number from 1 to"):
                 LMConfig(**{name: size})
-    for name, value in [("dropout", -0.1), ("dropout", 1), ("norm", "both"), ("init", "zero")]:
-        with refused(f"{name} must be"):
-            LMConfig(**{name: value})
-    with refused("parameters must be a whole number from 1 to 500,000,000"):
-        LMConfig(width=4096)
+    for rate in (-0.1, 1):
+        with refused("dropout must be at least 0 and less than 1"):
+            LMConfig(dropout=rate)
+    for name, choices in {"norm": "post or pre", "positions": "learned or rotary", "init": "small or tutorial"}.items():
+        with refused(f"{name} must be {choices}, not 'other'"):
+            LMConfig(**{name: "other"})
+
+    largest = LMConfig(vocab_size=475_000, context=1000, width=1000, layers=2)  # (V + P) * E + L * 12 * E * E
+    with refused("parameters must be a whole number from 1 to 500,000,000, not 500001000"):
+        replace(largest, context=1001)
 
 
 @claim("label.shift-direction")

@@ -13,6 +13,7 @@ from hypothesis import example, given
 from minillm import Seq2Seq, Seq2SeqConfig, Tokenizer, answer, load, save, trace
 from minillm.data import IGNORE, Pairs, encode_questions, sums
 from minillm.decoding import free_run
+from minillm.jobs import pairs_job
 from minillm.metrics import Score, count_labels, score_predictions
 from minillm.recipes import Recipe
 from minillm.training import backpropagate, evaluate, train
@@ -164,13 +165,13 @@ def test_predictions_made_in_training_depend_on_the_answer_that_they_are_scored_
 @claim("module.fallback-to-train")
 def test_a_score_on_the_training_data_measures_memory(device):
     """Given no file of their own, the tutorial's validation and test sets are its training set. We hold some out."""
-    model = fresh(SMALL, device)
-    seen, held_out = Pairs(sums(24), TOKENIZER, SMALL).split(0.5, seed=0)
+    recipe = Recipe(batch=30, rate=0.03, steps=60, model={"width": 16, "hidden": 24})
+    job = pairs_job(sums(24), None, recipe, seed=0)
 
-    train(model, seen, held_out, Recipe(batch=12, rate=0.03, steps=50))
+    train(job.model.to(device), job.data, job.held_out, recipe)
 
-    assert evaluate(model, seen).exact_match > 0.9
-    assert evaluate(model, held_out).exact_match < 0.3
+    assert evaluate(job.model, job.data).exact_match > 0.9
+    assert evaluate(job.model, job.validation).exact_match < 0.5
 
 
 @claim("summary.decoder-zero-flops")

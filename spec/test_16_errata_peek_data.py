@@ -36,6 +36,8 @@ def test_a_text_that_is_too_long_is_refused_where_the_tutorial_lets_it_stick_out
 
     with refused("'1234+5678' has 9 characters, but at most 7 fit"):
         Tokenizer().pad(["9", "1234+5678"], 7)
+    with refused(f"'{'1' * 40}' has 1000 characters"):  # the message stays one short line
+        Tokenizer().pad(["1" * 1000], 7)
 
 
 @claim("tok.padding-needs-both")

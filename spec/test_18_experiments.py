@@ -8,10 +8,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
-import torch
 
-from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer
-from minillm.data import Pairs, Rows, random_tokens, sums
+from minillm import LMConfig, Tokenizer, answer
+from minillm.ablation import ablation
+from minillm.data import Rows, random_tokens, sums
+from minillm.jobs import noise_job, pairs_job
 from minillm.metrics import Score
 from minillm.recipes import RECIPES
 from minillm.training import evaluate, train
@@ -21,30 +22,28 @@ from .ledger import claim
 from .strategies import fresh
 
 pytestmark = pytest.mark.slow
-PAD = 12
 FIVE_EXAMPLES = {"829+33": "862", "58+136": "194", "22+593": "615", "243+269": "512", "1+1": "2"}
 
 
 @pytest.fixture(scope="module")
 def five_epochs(device):
     """The decoder tutorial's run, with its initialisation and its filler label, and fresh noise held out."""
-    torch.manual_seed(0)
-    corpus, other_noise = (Rows(random_tokens(1000, 22, 1000, seed), filler=0) for seed in (0, 1))
-    return train(fresh(LMConfig(init="tutorial"), device), corpus, other_noise, RECIPES["tutorial"]["lm"])
+    recipe = RECIPES["tutorial"]["lm"]
+    job = noise_job(recipe, seed=0)
+    return train(job.model.to(device), job.data, job.held_out, recipe)
 
 
-def trained_adder(pairs, config, device, steps=None):
+def trained_adder(pairs, device, steps=0):
     """The peek tutorial's run on nine tenths of `pairs`, and its score on the rest."""
-    torch.manual_seed(0)
-    model = fresh(config, device)
-    seen, held_out = Pairs(pairs, Tokenizer(), config, filler=PAD).split(0.1, seed=0)
-    train(model, seen, held_out, replace(RECIPES["tutorial"]["seq2seq"], steps=steps))
-    return model, evaluate(model, held_out)
+    recipe = replace(RECIPES["tutorial"]["seq2seq"], steps=steps)
+    job = pairs_job(pairs, None, recipe, seed=0)
+    train(job.model.to(device), job.data, job.held_out, recipe)
+    return job.model, evaluate(job.model, job.validation)
 
 
 @pytest.fixture(scope="module")
 def twelve_epochs(device):
-    return trained_adder(sums(50_000), Seq2SeqConfig(), device)
+    return trained_adder(sums(50_000), device)
 
 
 @claim("train.loss-falls")
@@ -86,13 +85,9 @@ def test_the_five_examples_are_true_sums_and_the_trained_adder_gets_most_of_them
 
 
 @claim("result.reversal-helps", "result.peek-helps")
-def test_at_one_budget_reversal_beats_plain_and_peeking_beats_reversal():
+def test_at_one_budget_reversal_beats_plain_and_peeking_beats_reversal(device):
     """Both shorten the way from a digit of the question to the digit of the answer that needs it."""
-    from minillm.ablation import ablation
-
-    pairs = sums(50_000)
-
-    scores = dict(ablation("tutorial", pairs[:45_000], pairs[45_000:], steps=4500))
+    scores = dict(ablation("tutorial", sums(50_000), None, steps=4500, device=device))
 
     plain, backwards, peek = (scores[variant].exact_match for variant in ("plain", "reversed", "peek"))
     assert backwards > plain + 0.02
@@ -102,8 +97,7 @@ def test_at_one_budget_reversal_beats_plain_and_peeking_beats_reversal():
 @claim("result.long-inputs-degrade")
 def test_at_one_budget_accuracy_falls_as_the_operands_grow(device):
     """More digits must pass through a summary of one size, and more must be right. No transformer is compared here."""
-    configs = {digits: Seq2SeqConfig(source_length=2 * digits + 1, target_length=digits + 1) for digits in (2, 3, 5)}
+    two, three, five = (trained_adder(sums(5000, digits), device, steps=1500)[1].exact_match for digits in (2, 3, 5))
 
-    scores = [trained_adder(sums(5000, digits), config, device, steps=1500)[1] for digits, config in configs.items()]
-
-    assert all(longer.exact_match < shorter.exact_match - 0.02 for shorter, longer in pairwise(scores)), scores
+    assert two > three + 0.02
+    assert three > five + 0.02
