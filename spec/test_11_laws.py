@@ -11,6 +11,7 @@ or raises Broken, Doubtful (a warning) or NotChecked (it could not have failed).
 
 import math
 import re
+from itertools import combinations
 
 import torch
 
@@ -46,13 +47,11 @@ def test_no_position_sees_the_future(model):
 def test_evaluation_gives_the_same_answer_twice(model):
     """Dropout that stays on makes every validation loss too high, and a state that lingers makes it depend on order."""
     model.set(shaken=True)
-    for seed in range(1, 9):
-        ids = model.example(seed)
-        first, repeated = model.as_is(ids), model.as_is(ids, forget=False)
-        reseeded = model.as_is(ids, seed)
-        for second in (reseeded, repeated):
-            if size := difference(first, second, model.tolerance / 10):
-                raise runs.unsteady(model, ids, size, seed=seed if second is reseeded else None)
+    ids = model.example()
+    first = model.as_is(ids)
+    for change in cases.circumstances(model):  # another seed, or another call beforehand
+        if size := difference(first, model.as_is(ids, **change), model.tolerance / 10):
+            raise runs.unsteady(model, ids, size, **change)
     return "neither the seed nor an earlier call matters"
 
 
@@ -110,7 +109,7 @@ def test_a_prefix_gives_the_same_logits_as_the_full_run(model):
     return f"{tried} prefixes agree with their full runs"
 
 
-@law("finite", follows_from=("causal",))
+@law("finite")
 def test_outputs_and_gradients_are_finite(model):
     """One NaN in one gradient spoils every weight at the next step, even if it comes from a row of padding."""
     for training in (False, True):
@@ -122,6 +121,8 @@ def test_outputs_and_gradients_are_finite(model):
                 for weight, gradient in runs.backward_if_possible(model, ids).items():
                     if not runs.is_finite(gradient):
                         raise runs.spoiled_gradient(model, ids, weight)
+    if failure := runs.overflow(model):
+        raise failure
     return "on short, long, constant and padded inputs"
 
 
@@ -187,7 +188,7 @@ def test_a_tie_is_one_parameter_and_not_a_copy(model):
     if table is None or not table.requires_grad:
         raise NotChecked("the model has no trainable embedding table")
     name = weights.path_of(model.module, table)
-    if copy := next(weights.copies_of(model.module, table), None):
+    if copy := next(weights.copies_of(model.module, table, model.profile.operations), None):
         raise Broken(
             f"{copy} holds the same numbers as {name}, but is another tensor, so training treats them as two",
             weights.tied_at(model.module) or weights.defined_at(model.module, copy),
@@ -218,6 +219,10 @@ def test_a_built_in_loss_is_the_cross_entropy_of_the_logits(model):
         raise loss.wrong("nll_loss is given logits, but needs log-probabilities.", fit.shift)
     if labels := loss.counts_ignored_labels(fit):
         raise loss.wrong("ignored labels are left out of the sum, but counted in the mean.", fit.shift, *labels)
+    if surprise := loss.defies_custom(fit):
+        raise Doubtful(
+            surprise, loss.location, cause="none, if your batches agree. An adapter with `batches` settles it."
+        )
     return loss.describe(fit)
 
 
@@ -313,10 +318,11 @@ def test_the_first_loss_is_near_ln_v(model):
 def test_each_layer_has_its_own_weights(model):
     """[block] * 6 is one block, six times. Only a warning: ALBERT shares its layers on purpose."""
     for names in weights.aliases(model.module):
-        if len({tuple(re.findall(r"\d+", name)) for name in names} - {()}) > 1 and not model.is_table(names[0]):
-            raise Doubtful(
-                f"{names[0]} and {names[1]} are the same weight",
-                weights.defined_at(model.module, re.split(r"\.\d", names[1])[0]),
-                cause="one module is put in every layer. Build a new one for each.",
-            )
+        for first, second in combinations(names, 2):
+            if re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second):  # as in blocks.0.norm and blocks.1.norm
+                raise Doubtful(
+                    f"{first} and {second} are the same weight",
+                    weights.defined_at(model.module, re.split(r"\.\d", second)[0]),
+                    cause="one module is put in every layer. Build a new one for each.",
+                )
     return "no weight belongs to two layers"

@@ -42,6 +42,8 @@ class Adapter:
         for name in ("vocab_size", "context"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, int) and value >= 2):
                 raise InputError(f"the adapter's {name} must be a whole number of at least 2, not {value!r}")
+        if callable(self.batches):
+            raise InputError("the adapter's batches must be a list or a loader, such as [get_batch()], not a function")
         if self.logits is not None and self.seq2seq is not None:
             raise InputError("an adapter takes logits or seq2seq, not both")
 

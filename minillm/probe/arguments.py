@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .operations import tensors_in
 
-TARGETS = r"targets?|labels?|y|ys|tgt|(target|label)_(ids|seq|tokens)"
+TARGETS = r"targets?|(lm_)?labels?|y|ys|tgt|(target|label)_(ids|seq|tokens)"
 COUNTER = r"(batch_(idx|index|nb)|(current_|global_)?(epoch|step)|iter\w*|start\w*|offset)"
 STATE = r"(prev_|init_|initial_)?(hidden\w*|\w*states?|hx?|h_?0|hc|mems?|\w*cache|past\w*)"
 

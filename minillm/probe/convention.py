@@ -18,7 +18,7 @@ from minillm.limits import InputError
 from .arguments import Call, outputs_of
 from .lengths import declared_lengths
 from .loading import one_line
-from .operations import Recording, raised_at, source_of
+from .operations import Recording, raised_at, source_of_class
 from .rig import Rig
 
 # An axis named "BT" is the two flattened. Layouts with no T hold the last position only.
@@ -75,12 +75,13 @@ def infer(rig: Rig, call: Call, sequence_first: bool | None = None, length: int 
     orders = [False, True] if sequence_first is None else [sequence_first]
     lengths = [length] if length else [5, *declared_lengths(rig.model), 8, 16, 32, 64, 128, 256, *range(4, 64), 3, 2]
     errors: list[Exception] = []
-    for T, B in product(dict.fromkeys(lengths), (3, 1)):
+    shapes = [(B + (B == T), T) for T in dict.fromkeys(lengths) for B in (3, 1)]
+    for B, T in [*shapes, (lengths[0], lengths[0])]:  # with its axes confused, a model may take only square inputs
         calls = [replace(call, sequence_first=order) for order in orders]
-        readings = [reading for each in calls for reading in _readings(rig, each, B + (B == T), T, errors)]
+        readings = [reading for each in calls for reading in _readings(rig, each, B, T, errors)]
         if not any(not reading.last_only for reading in readings) and call.targets:  # targets may unlock the rest
             calls = [replace(each, needs_targets=True) for each in calls]
-            unlocked = [reading for each in calls for reading in _readings(rig, each, B + (B == T), T, errors)]
+            unlocked = [reading for each in calls for reading in _readings(rig, each, B, T, errors)]
             readings = [reading for reading in unlocked if not reading.last_only] or readings or unlocked
         if chosen := _choose(rig, readings, forced=sequence_first is not None):
             return chosen
@@ -154,10 +155,14 @@ def _meant_batch_first(rig: Rig, reading: Convention) -> bool:
     """A layer that lacks batch_first=True acts sequence-first, but the code around it gives the intention away."""
     logits = _logits(rig, reading, torch.ones(reading.rows, reading.length, dtype=torch.long, device=rig.device))
     positions_run_along_the_batch = (logits - logits[:1]).abs().max() > 0.02 * logits.std()
-    source = "".join(source_of(rig.model.forward)[0]).lower()
+    source = source_of_class(rig.model).lower()
     batch, time = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
-    says_so = re.search(rf"{batch}, *{time}\b", source) and not re.search(rf"{time}, *{batch}\b", source)
-    return bool(positions_run_along_the_batch or says_so)
+
+    def names(first: str, second: str) -> bool:
+        size = r" *= *\w+\.(size\(|shape\[)"
+        return bool(re.search(rf"{first}, *{second}\b|{first}{size}0|{second}{size}1", source))
+
+    return bool(positions_run_along_the_batch) or (names(batch, time) and not names(time, batch))
 
 
 def _logits(rig: Rig, reading: Convention, ids: Tensor) -> Tensor:

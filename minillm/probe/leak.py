@@ -39,11 +39,12 @@ def along(size: int, keep: slice, other_size: int | None = None) -> Select:
 
 
 def where_runs_part(
-    first: list[Operation], second: list[Operation], select: Select, tolerance: float, from_input: bool = True
+    first: list[Operation], second: list[Operation], select: Select | None, tolerance: float
 ) -> Operation:
     """Follow the difference back from the output of `second`, to the first operation that shows it.
 
     A tensor in which `select` finds no axis, such as a mean over time, may carry the difference without showing it.
+    With no `select`, the inputs were the same, and nothing at all may differ.
     """
     twins = dict(_numbered(first))
     twin = {operation: twins.get(key) for key, operation in _numbered(second)}
@@ -53,13 +54,13 @@ def where_runs_part(
         if not (other := twin[operation]):
             return None
         pairs = list(zip(other.values, operation.values, strict=False))
-        if parts := [part for a, b in pairs if (part := select(a, b))]:
+        if parts := [part for a, b in pairs if select and (part := select(a, b))]:
             return any(difference(a, b, tolerance) for a, b in parts)
         return None if any(a.shape != b.shape or difference(a, b, tolerance) for a, b in pairs) else False
 
     suspects = second[-1].ancestors(lambda operation: differs(operation) is not False)
     shown = next(filter(differs, suspects), suspects[-1])
-    carriers = shown.ancestors(lambda op: differs(op) is None and (op.reads_input or not from_input))
+    carriers = shown.ancestors(lambda op: differs(op) is None and (op.reads_input or not select))
     return next((op for op in carriers if twin[op] and op.name not in REARRANGING), shown)
 
 

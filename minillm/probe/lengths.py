@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from .operations import Operation
+from .operations import REARRANGING, Operation
 
 CONTEXT = (
     r"(max_|n_)?(context|ctx|seq|sequence|block|positions?|pos|len|length|T)_?(len|length|size|embeddings|window)?"
@@ -40,11 +40,13 @@ class Cost:
     def of(cls, weights: int, length: int, once: list[Operation], twice: list[Operation]) -> "Cost":
         """From the operations of one row at `length` and, if the model takes it, at twice that."""
         loop = max(len(twice) - len(once), 0) / length  # a recurrence written in Python
-        squares = sum(t.numel() for op in once for t in op.outputs if t.shape[-2:] == (length, length)) / length**2
-        fused = sum("attention" in op.name for op in once)
-        return cls(
-            3e-4 + 1e-5 * len(once) + 4e-10 * weights, 1e-5 * (loop + 1) + 3e-11 * weights, 1e-9 * (squares + 8 * fused)
-        )
+        loop += 8 * sum(op.name in ("gru", "lstm", "rnn_tanh", "rnn_relu") for op in once)
+        results = [output for op in once if op.name not in REARRANGING for output in op.outputs]
+        numbers = sum(result.numel() for result in results) / length
+        squares = sum(result.numel() for result in results if result.shape.count(length) > 1) / length**2
+        squares += 4 * sum("attention" in op.name for op in once)  # a fused kernel hides its scores
+        fixed = 3e-4 + 1e-5 * len(once) + 4e-10 * weights
+        return cls(fixed, 1e-5 * (loop + 1) + 3e-11 * weights + 1e-9 * numbers, 1.5e-9 * squares)
 
 
 def longest_taken(takes: Callable[[int], bool], known: int, hints: list[int], limit: int) -> int:

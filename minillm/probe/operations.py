@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -30,7 +31,7 @@ class Operation:
     args: tuple = field(repr=False)
     kwargs: dict = field(repr=False)
     outputs: list[Tensor] = field(repr=False)
-    values: list[Tensor] = field(repr=False)  # the outputs, before later operations could change them in place
+    values: list[Tensor] = field(repr=False)  # the outputs, copied unless huge: they may later change in place
     parents: list["Operation"] = field(repr=False)
     reads_input: bool  # whether it descends from the ids
 
@@ -64,7 +65,7 @@ class Recording(TorchFunctionMode):
             inputs = list(tensors_in((args, kwargs)))
             parents = [self.makers[id(tensor)] for tensor in inputs if id(tensor) in self.makers]
             reads_input = any(tensor is self.ids for tensor in inputs) or any(p.reads_input for p in parents)
-            values = [output.detach().clone() for output in outputs if self.keeps_values]
+            values = [t.detach().clone() if t.numel() < 1e6 else t.detach() for t in outputs if self.keeps_values]
             location = _caller(sys._getframe(1))
             operation = Operation(
                 len(self.operations), name, location, args, kwargs, outputs, values, parents, reads_input
@@ -98,20 +99,24 @@ def raised_at(error: BaseException) -> str | None:
 
 
 def line_of(owner: object, pattern: str) -> str | None:
-    """The last line that matches in the owner's own methods, `__init__` first. Torch's classes are not searched."""
-    for cls in type(owner).__mro__:
-        for _, method in sorted(vars(cls).items(), key=lambda item: item[0] != "__init__"):
-            if inspect.isfunction(method) and not (file := inspect.unwrap(method).__code__.co_filename).startswith(
-                _TORCH
-            ):
-                lines, first = source_of(method)
-                if hits := [number for number, line in enumerate(lines, first) if re.search(pattern, line)]:
-                    return f"{file}:{hits[-1]}"
+    """The last line that matches in one of the owner's methods, `__init__` first."""
+    for file, first, lines in _methods(owner):
+        if hits := [number for number, line in enumerate(lines, first) if re.search(pattern, line)]:
+            return f"{file}:{hits[-1]}"
     return None
 
 
-def source_of(function: Callable) -> tuple[list[str], int]:
-    try:
-        return inspect.getsourcelines(function)
-    except (OSError, TypeError):  # typed at a prompt, or built in
-        return [], 0
+def source_of_class(owner: object) -> str:
+    return "".join([type(owner).__doc__ or "", *(line for _, _, lines in _methods(owner) for line in lines)])
+
+
+def _methods(owner: object) -> Iterator[tuple[str, int, list[str]]]:
+    """The file, first line number and lines of each method but torch's. In a notebook, a class has no source."""
+    for cls in type(owner).__mro__:
+        for _, method in sorted(vars(cls).items(), key=lambda item: item[0] != "__init__"):
+            with suppress(OSError, TypeError):  # not a function, or typed at a prompt
+                if inspect.isfunction(method) and not (file := inspect.getfile(inspect.unwrap(method))).startswith(
+                    _TORCH
+                ):
+                    lines, first = inspect.getsourcelines(method)
+                    yield file, first, lines

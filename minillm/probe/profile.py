@@ -29,6 +29,7 @@ class Profile:
         self.tolerance = self.coarsest(self.operations)
         self.sizes = {size for operation in self.operations for output in operation.outputs for size in output.shape}
         self.weights = sum(weight.numel() for weight in rig.model.parameters())
+        self.differentiable = not any(weight.is_inference() for weight in rig.model.parameters())
         self.random_in_eval = bool(difference(self._with_dropout(0), self._with_dropout(1), self.tolerance))
         self.states = self._last_states() if convention.last_only else None
         self._measure_context(context)
@@ -66,7 +67,10 @@ class Profile:
         from_the_end, order = self.states
         with Recording(ids, values=False) as recording:
             self.convention.logits(ids)
-        return recording.operations[from_the_end].outputs[0].permute(order)
+        found = recording.operations[from_the_end].outputs[0].permute(order)
+        if found.shape[:2] != ids.shape:
+            raise ValueError("the model crops its input")
+        return found
 
     def _last_states(self) -> tuple[int, list[int]] | None:
         B, T = self.example.shape
@@ -88,7 +92,7 @@ class Profile:
 
     def _takes(self, length: int) -> bool:
         with suppress(Exception), self.rig.call():
-            self.convention.logits(self.example.new_ones(self.fewest_rows, length))
+            self.predictions(self.example.new_ones(self.fewest_rows, length), states=True)
             return True
         return False
 
@@ -103,18 +107,18 @@ class Profile:
         self.cost = Cost.of(self.weights, T, once, twice)
 
         self.declared = [given] if given else declared_lengths(self.rig.model)
-        tables = [size for size in self.sizes if size <= LONGEST and size != self.convention.classes]
-        tables += [
-            len(m.weight)
-            for m in self.rig.model.modules()
-            if isinstance(m, nn.Embedding) and m.weight is not self.table
-        ]
-        tables += [max(buffer.shape, default=0) for buffer in self.rig.model.buffers()]
-        limit = given or min(LONGEST, max(1040, *self.declared, *tables))
-        while not given and limit > T and self.cost(limit) > min(10, 0.25 + 1e-7 * self.weights):
-            limit = limit * 3 // 4
+        limit = given or max(T, self._worth_trying())
         self.context = longest_taken(self._takes, T, self.declared, limit)
         self.context_is_a_limit = self.context < limit - T or self.context in self.declared
+
+    def _worth_trying(self) -> int:
+        """The longest affordable length that the model hints at, by a setting or by the size of a table or mask."""
+        embeddings = [module.weight for module in self.rig.model.modules() if isinstance(module, nn.Embedding)]
+        tables = [max(t.shape, default=0) for t in (*embeddings, *self.rig.model.buffers()) if t is not self.table]
+        seconds = min(10, 0.3 + 1e-7 * self.weights)
+        hints = [size for size in (*self.declared, *tables) if self.cost(size) < seconds + (size <= 4096)]
+        guess = next((size for size in (1040, 520, 260, 130, 65) if self.cost(size) < seconds / 2), 32)
+        return max([guess, *(size for size in hints if size <= LONGEST)])
 
     def _refuse_a_decoder(self) -> None:
         """`forward(source, target)` looks like `forward(ids, targets)`, but there the target is an input."""

@@ -17,6 +17,9 @@ from minillm.limits import InputError
 
 from .state import Snapshot, is_weight, overwrite, random_state_kept, seed_everything, tensors
 
+_DROPOUTS = {F.dropout, F.dropout1d, F.dropout2d, F.alpha_dropout, torch.dropout}
+_WITH_DROPOUT = {F.scaled_dot_product_attention, F.multi_head_attention_forward, torch.lstm, torch.gru}
+
 
 class Rig:
     """Use it inside `with rig.holding():`."""
@@ -102,10 +105,16 @@ class _Tame(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in (F.dropout, F.dropout1d, F.dropout2d, F.alpha_dropout, torch.dropout) and args:
+        if func in _DROPOUTS and args and not _holds_a_mask(args[0]):
             return args[0]
-        if func is F.scaled_dot_product_attention and "dropout_p" in kwargs:
-            kwargs = kwargs | {"dropout_p": 0.0}
+        if func in _WITH_DROPOUT:  # the rate is their only positional float
+            args = tuple(0.0 if isinstance(argument, float) else argument for argument in args)
+            kwargs = {name: 0.0 if name == "dropout_p" else value for name, value in kwargs.items()}
         if func is F.embedding and (args[0] >= len(args[1])).any():
             raise IndexError(f"index {int(args[0].max())} is beyond a table of {len(args[1])} rows")
         return func(*args, **kwargs)
+
+
+def _holds_a_mask(scores: Tensor) -> bool:
+    """Dropout before the softmax knocks holes in the mask. That is a leak, so it is left on."""
+    return scores.dim() > 1 and scores.size(-1) == scores.size(-2) > 1 and bool((scores[..., 0, -1] < -100).all())

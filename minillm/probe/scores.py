@@ -59,12 +59,12 @@ def _back_to_a_product(operation: Operation | None) -> tuple[Operation | None, f
 
 
 def weak_fill(operations: list[Operation], length: int) -> tuple[float, Operation] | None:
-    """A mask's fill that scores could overcome, and the operation that applies it. The usual -1e9 is out of reach."""
+    """A mask's fill that scores could overcome, and the operation that applies it. From -1e6 it is out of reach."""
 
     def fill(tensor: Tensor) -> float | None:
         if tensor.is_floating_point() and tensor.shape[-2:] == (length, length):
             value = float(tensor[..., 0, -1].max())
-            return value if max(-1e8, torch.finfo(tensor.dtype).min) < value < -10 else None
+            return value if max(-5e5, torch.finfo(tensor.dtype).min) < value < -10 else None
         return None
 
     for operation in operations:

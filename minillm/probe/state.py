@@ -8,6 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ def members(model: nn.Module) -> Iterator[tuple[str, Any]]:
         yield path, value
         if isinstance(value, nn.Module):
             inside = {name: item for name, item in vars(value).items() if name not in _BOOKKEEPING}
-            inside |= {name: item for registry in _REGISTRIES for name, item in vars(value)[registry].items()}
+            inside |= {name: item for registry in _REGISTRIES for name, item in getattr(value, registry).items()}
             depth = 0
         elif isinstance(value, (list, tuple, deque, dict)) and len(value) <= _LONGEST:
             inside = value if isinstance(value, dict) else {str(index): item for index, item in enumerate(value)}
@@ -41,7 +42,7 @@ def members(model: nn.Module) -> Iterator[tuple[str, Any]]:
 
 
 def _is_plain_object(value: object) -> bool:
-    foreign = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    foreign = type(value).__module__.partition(".")[0] in sys.stdlib_module_names and type(value) is not SimpleNamespace
     return hasattr(value, "__dict__") and not (foreign or isinstance(value, (Tensor, type)))
 
 
@@ -63,9 +64,8 @@ class Snapshot:
             if isinstance(value, torch.Generator):
                 self.generators.append((value, value.get_state()))
             elif isinstance(value, nn.Module):
-                self.containers += [
-                    (d, dict(d)) for d in (vars(value), *map(vars(value).get, _REGISTRIES)) if _plain(d)
-                ]
+                for names in filter(_plain, (vars(value), *(getattr(value, registry) for registry in _REGISTRIES))):
+                    self.containers.append((names, names.copy()))
             elif _plain(value):
                 self.containers.append((value, value.copy()))
             elif _is_plain_object(value):

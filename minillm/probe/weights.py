@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +43,7 @@ def gradients(outputs: list[Tensor], weights: Iterable[Tensor]) -> dict[Tensor, 
 
 
 def path_of(model: nn.Module, tensor: Tensor) -> str | None:
-    return next((path for path, value in members(model) if value is tensor), None)
+    return next((path for path, value in chain(model.named_parameters(), members(model)) if value is tensor), None)
 
 
 def defined_at(model: nn.Module, path: str) -> str | None:
@@ -77,14 +78,14 @@ def aliases(model: nn.Module) -> list[list[str]]:
     return [group for group in names.values() if len(group) > 1]
 
 
-def copies_of(model: nn.Module, table: Tensor) -> Iterator[str]:
-    """The paths of other tensors that hold the same numbers as the table, perhaps transposed."""
+def copies_of(model: nn.Module, table: Tensor, operations: list[Operation]) -> Iterator[str]:
+    """The paths of other tensors in use that hold the same numbers as the table, perhaps transposed."""
     if table.min() == table.max():
         return
     for path, value in members(model):
         if not isinstance(value, Tensor) or value.dim() != 2 or value is table or value.grad_fn:
             continue  # a tensor with a grad_fn is computed from the table, and trains it
-        if torch.equal(value, table) or torch.equal(value.t(), table):
+        if (value.equal(table) or value.t().equal(table)) and any(operation.uses(value) for operation in operations):
             yield path
 
 

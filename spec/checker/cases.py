@@ -50,7 +50,7 @@ def _edges_first(numbers: range) -> list[int]:
 
 
 def _affordable(model: Subject, cuts: Iterable[Cut], share: float = 1) -> Iterator[Cut]:
-    seconds = share * min(2, 0.25 + 1e-8 * model.profile.weights)
+    seconds = share * min(2, 0.35 + 1e-8 * model.profile.weights)
     for count, (length, cut) in enumerate(cuts):
         seconds -= model.profile.cost(length)
         if seconds < 0 and count >= 2:
@@ -77,6 +77,13 @@ def some_lengths(model: Subject, longest: int = 64) -> list[int]:
     return sorted({length for length in (1, 2, 3, 8, 17) if length < longest} | {model.convention.length, longest})
 
 
+def circumstances(model: Subject) -> Iterator[dict]:
+    yield from ({"seed": seed} for seed in range(1, 13))
+    for length in dict.fromkeys([model.convention.length, 1, 2, some_lengths(model, 33)[-1]]):
+        if model.takes(earlier := model.tokens(model.convention.rows, length, seed=1)):
+            yield {"after": earlier}
+
+
 def some_batches(model: Subject) -> Iterator[Tensor]:
     """Some with as many rows as positions, or as heads: then a wrong axis broadcasts without complaint."""
     shapes = [(2, 1), (2, 2), (3, 2), (4, 4), (8, 3), model.example().shape, (2, some_lengths(model, 33)[-1])]
@@ -91,7 +98,9 @@ def prefixes(model: Subject, length: int) -> list[int]:
 def varied_inputs(model: Subject) -> Iterator[Tensor]:
     """Large batches reach most experts, and small ones reveal that there is a choice."""
     shapes = [model.example().shape, (8, some_lengths(model)[-1]), (1, 1), (1, 2)]
-    inputs = (model.tokens(*shapes[seed % 4], seed) for seed in range(24 if model.profile.weights < 1e7 else 8))
+    shapes *= 6 if model.profile.weights < 1e7 else 2
+    shapes += [(1, model.profile.context)] * (model.profile.cost(model.profile.context) < 0.2)
+    inputs = (model.tokens(*shape, seed) for seed, shape in enumerate(shapes))
     return (ids if model.takes(ids) else model.example(seed) for seed, ids in enumerate(inputs))
 
 

@@ -29,12 +29,15 @@ CAUSES = {
     r"topk|sort|argsort": "tokens are ranked against each other, so a later one can take an earlier one's place.",
     r"fft.*": "a convolution by FFT wraps round unless it is padded to twice the length.",
     r"roll|getitem|cat|setitem": "a shift goes the wrong way, or wraps round from the end.",
+    r"matmul|bmm|einsum": "later positions have weight here: a mask is missing, or dropout comes before the softmax.",
     r".*": "this line mixes positions, and nothing masks the later ones.",
 }
 
 
 def future_leak(pair: Pair) -> Verdict:
     model = pair.model
+    if pair.is_plain_to_see():
+        model.blunt()
     pair = _one_token(_shortest(pair)).with_plain_tokens()
     token = int((pair.a != pair.b).any(0).nonzero()[0])
     first, second = pair.parts()
@@ -71,14 +74,15 @@ def _cut(model: Subject, rows: int, length: int, cut: int) -> Pair:
 
 
 def _shortest(pair: Pair) -> Pair:
-    """One row if that is enough, and the least length, by bisection."""
+    """One row if that is enough, and the least length that a few seconds of bisection find."""
     pair = pair.or_simpler([replace(pair, a=pair.a[[pair.row]], b=pair.b[[pair.row]], row=0)])
-    clean = 1
-    while pair.a.size(1) - clean > 1:
+    clean, seconds = 1, 3.0
+    while pair.a.size(1) - clean > 1 and seconds > 0:
         T = min(2 * clean, (clean + pair.a.size(1)) // 2)
         shorter = pair.or_simpler(
             _cut(pair.model, len(pair.a), T, cut) for cut in {T - 1, T // 2, min(pair.upto, T - 1)}
         )
+        seconds -= 4 * pair.model.profile.cost(T)
         clean, pair = (T, pair) if shorter is pair else (clean, shorter)
     return pair
 

@@ -70,6 +70,7 @@ class Loss:
     def _ignored_id(self) -> int:
         self.model.losses(self.ids, self.ids, around=(recording := Recording(self.ids, values=False)))
         found = [op for op in recording.operations if op.name in ("cross_entropy", "nll_loss", "gather")]
+        self.terms = sum(op.name != "gather" for op in found)
         self.location = (found or recording.operations)[-1].location
         return found[-1].kwargs.get("ignore_index", -100) if found else -100
 
@@ -104,6 +105,17 @@ class Loss:
         normaliser = float(self.logits.double().logsumexp(-1)[:, : self.ids.size(1) - fit.shift].mean())
         return abs(normaliser) > 0.01 and math.isclose(fit.extra, -normaliser, rel_tol=0.01)
 
+    def defies_custom(self, fit: Fit) -> str | None:
+        """Only the batches can tell whether the shift is right, but the parameters' names give a hint."""
+        call = self.model.convention.call
+        if self.model.adapter.batches is not None or self.model.adapter.loss is not None:
+            return None
+        if fit.shift and call.targets in ("targets", "y"):
+            return f"the loss shifts `{call.targets}`, which usually come shifted already"
+        if not fit.shift and call.targets == "labels" and "input_ids" in call.signature.parameters:
+            return "the loss does not shift `labels`, which beside `input_ids` usually come unshifted"
+        return None
+
     def describe(self, fit: Fit) -> str:
         shift = "it shifts the labels itself" if fit.shift else "the labels must come shifted"
         if not fit.scale_is(1):
@@ -132,6 +144,8 @@ class Loss:
                     cause, shift = "a softmax comes before cross_entropy, which applies its own.", each
             if not (self.reads_labels or shift or self.model.convention.call.targets or self.model.adapter.loss):
                 return NotChecked("the model takes no labels, and the number that it returns may be an auxiliary loss")
+            if self.terms > 1:
+                return NotChecked("the loss is made of several cross-entropies, as in multi-token prediction")
         labels = (self.labels[0] if self.reads_labels else self.ids) if labels is None else labels
         terms = cross_entropy(self.logits, labels.clamp(min=0), shift)
         right = float(terms[labels.cpu()[:, shift:] != self.ignored].mean())
@@ -168,7 +182,7 @@ def scored(inputs: list[int], labels: list[int], shift: int) -> list[int]:
         return next((t for t in range(len(row), 0, -1) if row[t - 1] != row[-1]), 0)
 
     end = min(unpadded(labels), unpadded(inputs) - shift)
-    return [t for t in range(max(0, -shift), end) if labels[t] >= 0]
+    return [t for t in range(max(0, -shift), end) if labels[t] > 0]  # 0, -1 and -100 are the usual fillers
 
 
 def mislabelled(rows: list[tuple[list[int], list[int]]], row: int, t: int, shift: int) -> Broken:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from minillm.probe.leak import along, where_runs_part
+from minillm.probe.leak import along, difference, where_runs_part
 from minillm.probe.operations import Operation
 
 from .subject import Subject
@@ -32,6 +32,10 @@ class Pair:
     def gap(self) -> float:
         """How far they disagree, beyond rounding. Inputs that the model refuses give 0."""
         return self.model.gap(self.parts, same_shape=self.a.shape == self.b.shape) if self.runs() else 0.0
+
+    def is_plain_to_see(self) -> bool:
+        """Whether they disagree by far more than the rounding of the model's own precision."""
+        return bool(difference(*self.parts(), 10 * self.model.profile.tolerance))
 
     def or_simpler(self, candidates: Iterable["Pair"]) -> "Pair":
         """The first candidate that still disagrees, or this pair."""
@@ -59,13 +63,12 @@ class Pair:
     def snippet(self) -> str:
         states = ", states=True" * (self.upto is not None and self.model.convention.last_only)
         where = f"[{self.row}, :{self.upto}]" if self.upto else f"[{self.row}]"
-        first, second = self.parts()
         return self.model.snippet(
             *assignment("a", self.a),
             *assignment("b", self.b),
             f"a, b = run.logits(a{states}), run.logits(b{states})",
             f"assert (a{where} - b{where}).abs().max() < {self.gap() / 10:.0e}",
-            float64=bool((first - second).abs().max() < 1e-3 * first.abs().max()),
+            float64=not self.is_plain_to_see(),
         )
 
 

@@ -24,7 +24,7 @@ class Result:
             parts.append(_wrapped(f"Smallest input found: {self.counterexample}"))
         if self.location:
             file, _, line = self.location.rpartition(":")
-            parts.append(_wrapped(f"At {_short(file)}:{line}"))
+            parts.append(f"  At {_short(self.location)}")
             parts.append(_wrapped(linecache.getline(file, int(line)).strip(), "      ", "          "))
         if self.cause:
             parts.append(_wrapped(f"Usual cause: {self.cause}"))
@@ -71,5 +71,6 @@ def _wrapped(text: str, first: str = "  ", later: str = "    ") -> str:
     return textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
 
 
-def _short(file: str) -> str:
-    return file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
+def _short(location: str) -> str:
+    location = location.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
+    return location if len(location) <= WIDTH - 5 else f"...{location[8 - WIDTH :]}"

@@ -12,34 +12,35 @@ from minillm.probe.arguments import outputs_of
 from minillm.probe.leak import where_it_starts, where_runs_part
 from minillm.probe.loading import one_line
 from minillm.probe.operations import Operation, Recording
+from minillm.probe.scores import PRODUCTS
 
 from .pairs import assignment, shown
 from .subject import Subject
 from .verdicts import Broken, Doubtful, NotChecked, Verdict
 
 
-def unsteady(model: Subject, ids: Tensor, size: float, seed: int | None) -> Verdict:
-    """Explains why a second call differs: under another seed or, if that is None, under the same."""
-    recordings, remembers = [], seed is None
-    for arguments in ({}, {"forget": False} if remembers else {"seed": seed}):
-        model.as_is(ids, around=(recording := Recording(ids)), **arguments)
-        recordings.append(recording.operations)
-    location = where_runs_part(*recordings, lambda a, b: None, model.tolerance / 10, from_input=False).location
+def unsteady(model: Subject, ids: Tensor, size: float, seed: int = 0, after: Tensor | None = None) -> Verdict:
+    """Explains why a call differs under another seed, or after another call."""
+    model.as_is(ids, around=(first := Recording(ids)))
+    model.as_is(ids, seed, after, around=(second := Recording(ids)))
+    location = where_runs_part(first.operations, second.operations, None, model.tolerance / 10).location
     message = f"in evaluation mode, two calls on the same input differ by {size:.2g}"
-    again = "forget=False" if remembers else f"seed={seed}"
-    snippet = model.snippet(*assignment("a", ids), f"assert run.as_is(a).equal(run.as_is(a, {again}))")
-    if not remembers:
+    lines, again = ([], f"seed={seed}") if after is None else (assignment("b", after), "after=b")
+    snippet = model.snippet(*assignment("a", ids), *lines, f"assert run.as_is(a).equal(run.as_is(a, {again}))")
+    if after is None:
         cause = "dropout is not told the mode. Pass training=self.training to F.dropout, and dropout_p=0 in evaluation."
         return Broken(message, location, cause=cause, snippet=snippet)
     methods = (name for module in model.module.modules() for name in dir(type(module)))
     if reset := next((m for m in methods if re.fullmatch(r"(reset|clear)(_\w*(state|hidden|cache|mem)\w*)?", m)), None):
         return Doubtful(f"the model remembers earlier calls, so {reset}() must come before each new text", location)
     cause = "a cache or hidden state is kept between calls. If that is meant, give the model a reset() method."
-    return Broken(f"{message}, because the first leaves something behind", location, cause=cause, snippet=snippet)
+    return Broken(f"{message}, because an earlier call left something behind", location, cause=cause, snippet=snippet)
 
 
 def training_outputs(model: Subject, ids: Tensor, seed: int = 0) -> list[Tensor]:
     """Everything that a gradient could start from: the logits, auxiliary outputs, and the loss if there is one."""
+    if not model.profile.differentiable:
+        raise NotChecked("the weights were made in inference mode")
     with model.rig.call(seed), torch.enable_grad():
         outputs = outputs_of(model.convention.call(ids))
     with suppress(Exception), torch.enable_grad():  # the law on the loss has more to say about that
@@ -84,13 +85,34 @@ def is_spoiled(tensor: Tensor) -> bool:
 def spoiled_output(model: Subject, ids: Tensor) -> Broken:
     ids = next((row for row in ids.split(1) if model.takes(row) and is_spoiled(model.logits(row))), ids)
     ids = next((part for T in (1, 2, 4) if model.takes(part := ids[:, :T]) and is_spoiled(model.logits(part))), ids)
+    cause = "a query with every key masked (padding at the start, or a masked diagonal), 0 * -inf, or an overflow."
+    return _spoiled(model, ids, cause)
+
+
+def _spoiled(model: Subject, ids: Tensor, cause: str) -> Broken:
     return Broken(
         f"the logits hold NaN or infinity{model.conditions()}",
         where_it_starts(model.record(ids)[-1], is_spoiled).location,
         counterexample=shown(ids),
-        cause="a query with every key masked (padding at the start, or a masked diagonal), 0 * -inf, or an overflow.",
+        cause=cause,
         snippet=model.snippet(*assignment("a", ids), "assert run.logits(a).max() < float('inf')"),
     )
+
+
+def overflow(model: Subject) -> Broken | None:
+    """A softmax written by hand must subtract the largest score first, or it overflows once training sharpens it."""
+    T = model.convention.length
+    if any(op.name == "exp" and op.outputs[0].shape[-2:] == (T, T) for op in model.profile.operations):
+        model.set(shaken=True, gain=30)
+        if is_spoiled(model.logits(ids := model.example())):
+            start = where_it_starts(model.record(ids)[-1], is_spoiled)
+            if start.name == "exp" and any(op.name in PRODUCTS for op in start.ancestors(_is_square)):
+                return _spoiled(model, ids, "exp() of a score above 88 overflows. Subtract the largest first.")
+    return None
+
+
+def _is_square(operation: Operation) -> bool:
+    return operation.outputs[0].dim() > 1 and operation.outputs[0].size(-1) == operation.outputs[0].size(-2)
 
 
 def spoiled_gradient(model: Subject, ids: Tensor, weight: Tensor) -> Broken:

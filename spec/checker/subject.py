@@ -98,15 +98,20 @@ class Subject:
         plain = self.profile.plain_ids.to(ids.device)
         return torch.where(drawn != ids, drawn, torch.where(ids == plain[0], plain[1], plain[0]))
 
-    def call(self, length: int) -> Any:
-        """Around one call. In training the seed goes with the length, so stochastic depth skips other layers at each."""
+    @contextmanager
+    def call(self, length: int) -> Iterator[None]:
+        """Around one call. In training the seed follows the length, so stochastic depth skips other layers at each."""
         training = self.setting["training"]
-        return self.rig.call(seed=length * training, dropout=not (training or self.profile.random_in_eval))
+        dropout = not (training or self.profile.random_in_eval)  # where it is on, it does nothing
+        # Checkpointing takes another path when a gradient is wanted. Short inputs can afford one.
+        gradient = torch.is_grad_enabled() or (training and length <= 8 and self.profile.differentiable)
+        with self.rig.call(length * training, dropout), torch.set_grad_enabled(gradient):
+            yield
 
     def _run(self, rows: tuple, states: bool) -> Tensor:
         ids = torch.tensor(rows, device=self.rig.device)
         with self.call(ids.size(1)):
-            return self.profile.predictions(ids, states)
+            return self.profile.predictions(ids, states).detach()
 
     def logits(self, ids: Tensor | list, states: bool = False) -> Tensor:
         """(B, T, V), with dropout off and no memory of earlier calls.
@@ -135,9 +140,13 @@ class Subject:
     def _ids(self, ids: Tensor | list) -> Tensor:
         return torch.as_tensor(ids, device=self.rig.device)
 
-    def as_is(self, ids: Tensor | list, seed: int = 0, forget: bool = True, around: Any = NOTHING) -> Tensor:
-        """The logits with dropout left alone and, unless `forget`, whatever the last call left behind."""
-        with self.rig.call(seed, dropout=True, forget=forget), around:
+    def as_is(
+        self, ids: Tensor | list, seed: int = 0, after: Tensor | list | None = None, around: Any = NOTHING
+    ) -> Tensor:
+        """The logits with dropout left alone, and with whatever a call on `after` leaves behind."""
+        if after is not None:
+            self.as_is(after)
+        with self.rig.call(seed, dropout=True, forget=after is None), around:
             return self.convention.logits(self._ids(ids)).clone()
 
     def losses(self, ids: Tensor | list, labels: Tensor | list, around: Any = NOTHING) -> list[Tensor]:
@@ -146,6 +155,7 @@ class Subject:
         with self.rig.call(seed=ids.size(1) * self.setting["training"]), around:
             output = (self.adapter.loss or self.convention.call)(ids.clone(), labels.clone())
         found = outputs_of(torch.tensor(output) if isinstance(output, float) else output)
+        found += outputs_of([value for name, value in vars(self.module).items() if name in ("loss", "last_loss")])
         per_token = [(B, T) for B, T in [ids.shape, (len(ids), ids.size(1) - 1)]]
         shapes = {(), (1,), *per_token, *((B * T,) for B, T in per_token)}
         return [tensor for tensor in found if tensor.shape in shapes]
@@ -180,9 +190,6 @@ class Subject:
     def member(self, path: str) -> Any:
         return dict(members(self.module))[path]
 
-    def is_table(self, name: str) -> bool:
-        return self.module.get_parameter(name) is self.profile.table
-
     def gap(self, pair: Callable[[], tuple[Tensor, Tensor]], same_shape: bool = False) -> float:
         """How far apart two results are, or 0 if rounding explains it.
 
@@ -209,6 +216,11 @@ class Subject:
             self.tolerance = Profile.coarsest(self.record(self.example()))
         except Exception:
             self.set(**setting)
+        self.sharpened = True
+
+    def blunt(self) -> None:
+        """Go back to the model's own precision, and stay there."""
+        self.set(**self.setting | {"float64": False})
         self.sharpened = True
 
     def conditions(self) -> str:

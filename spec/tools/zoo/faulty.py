@@ -40,6 +40,16 @@ class RemembersOnPurpose(Remembers):
         self.state = None
 
 
+@breaks("deterministic")
+class KeepsItsFirstMask(Tiny):
+    mask = None
+
+    def weigh(self, scores):
+        T = scores.size(-1)
+        self.mask = future(T, scores.device) if self.mask is None else self.mask
+        return scores.masked_fill(self.mask[:T, :T], -torch.inf).softmax(-1)  # here
+
+
 @breaks("finite")
 class NoKeyForLeadingPadding(Tiny):
     def forward(self, ids):
@@ -48,6 +58,13 @@ class NoKeyForLeadingPadding(Tiny):
 
     def weigh(self, scores):
         return scores.masked_fill(self.blocked, -torch.inf).softmax(-1)  # here
+
+
+@breaks("finite")
+class SoftmaxThatOverflows(Tiny):
+    def weigh(self, scores):
+        powers = scores.masked_fill(future(scores.size(-1), scores.device), -torch.inf).exp()  # here
+        return powers / powers.sum(-1, keepdim=True)
 
 
 @breaks("finite")
@@ -174,6 +191,13 @@ class ScoresEachTokenAgainstItself(Tiny):
 class SummedLoss(WithALoss):
     def loss(self, logits, labels):
         return mean_loss(logits, labels, reduction="sum")
+
+
+@breaks("loss", "warn")
+class ShiftsItsTargets(Tiny):
+    def forward(self, ids, targets=None):
+        logits = self.logits(ids)
+        return logits, None if targets is None else mean_loss(logits[:, :-1], targets[:, 1:])
 
 
 @breaks("labels")

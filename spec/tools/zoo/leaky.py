@@ -58,6 +58,19 @@ class MaskedOnlyInEvaluation(Tiny):
 
 
 @breaks("causal")
+class DropoutBeforeTheSoftmax(Tiny):
+    def attend(self, q, k, v):
+        scores = (q @ k.mT / D**0.5).masked_fill(future(q.size(2), q.device), -1e9)
+        return F.dropout(scores, 0.1, self.training).softmax(-1) @ v  # here
+
+
+@breaks("causal")
+class UnmaskedWhenAGradientIsWanted(Tiny):
+    def attend(self, q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=not q.requires_grad)  # here
+
+
+@breaks("causal")
 class MaskRunsOut(Tiny):
     context = 700
 

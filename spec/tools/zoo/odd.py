@@ -51,6 +51,12 @@ class LastPositionOnly(Tiny):
 
 
 @correct
+class LastPositionOfACroppedWindow(Tiny):
+    def forward(self, ids):
+        return self.logits(ids[:, -self.context :])[:, -1:]
+
+
+@correct
 class LastUnlessGivenTargets(Tiny):
     def forward(self, ids, targets=None):
         logits = self.logits(ids)
@@ -266,6 +272,18 @@ class WithAnAuxiliaryLoss(Tiny):
         logits = self.logits(ids)
         extra = 0.1 * logits.logsumexp(-1).square().mean()
         return logits, extra, None if targets is None else mean_loss(logits, targets, ignore_index=0) + extra
+
+
+@correct
+class PredictsTwoTokens(Tiny):
+    def build(self):
+        self.second_head = nn.Linear(V, V)
+
+    def forward(self, ids, targets=None):
+        logits = self.logits(ids)
+        if targets is None:
+            return logits
+        return logits, mean_loss(logits, targets) + mean_loss(self.second_head(logits)[:, :-1], targets[:, 1:])
 
 
 @correct

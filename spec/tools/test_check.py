@@ -1,0 +1,233 @@
+"""What `check` promises besides its verdicts: the model comes back untouched, and bad input is refused."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import minillm
+from minillm.limits import InputError
+from minillm.probe.convention import example_inputs
+from minillm.probe.loading import load_target
+
+from .zoo import E, Positionless, Tiny, Translator, V, future, leaky, odd, text
+
+
+class Restless(Tiny):
+    """Changes all that it can at each call, and is interrupted at the last one."""
+
+    calls_left = 10**9
+
+    def build(self):
+        self.batch_norm, self.seen, self.generator = nn.BatchNorm1d(E), [], torch.Generator()
+
+    def feed(self, x):
+        type(self).calls_left -= 1
+        if self.calls_left == 0:
+            raise KeyboardInterrupt
+        self.seen.append(random.random() + torch.rand(()) + torch.rand((), generator=self.generator))
+        self.latest = x
+        return self.batch_norm(self.layer(x).mT).mT
+
+
+def everything_about(model):
+    return {
+        "tensors": {name: (value.dtype, value.tolist()) for name, value in model.state_dict().items()},
+        "gradients": [None if weight.grad is None else weight.grad.tolist() for weight in model.parameters()],
+        "storage": [(id(weight), weight.data_ptr()) for weight in model.parameters()],
+        "modes": [module.training for module in model.modules()],
+        "attributes": (sorted(vars(model)), len(model.seen), id(model.latest)),
+        "random": (random.getstate(), torch.get_rng_state().tolist(), model.generator.get_state().tolist()),
+        "settings": (torch.get_default_dtype(), torch.is_grad_enabled()),
+    }
+
+
+@pytest.mark.parametrize("calls", [2, 60, 10**9], ids=["interrupted early", "interrupted in float64", "finished"])
+def test_the_model_comes_back_as_it_was(calls, device, monkeypatch):
+    model = Restless().to(device)
+    model.norm.eval()
+    model(text().to(device)).sum().backward()
+    model.head.bias.grad = None
+    pending = model(text().to(device)).sum()
+    before = everything_about(model)
+    monkeypatch.setattr(Restless, "calls_left", calls)
+
+    try:
+        minillm.check(model)
+    except KeyboardInterrupt:
+        assert Restless.calls_left == 0
+    else:
+        assert calls == 10**9
+
+    assert everything_about(model) == before
+    pending.backward()  # autograd would refuse, had it seen a weight change
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_gradients_are_checked_even_if_the_caller_has_turned_them_off(mode, device):
+    model = odd.FixedLength().to(device)
+
+    with mode():
+        assert minillm.check(model)["gradients"].verdict == "pass"
+
+
+def test_a_report_is_repeatable_and_is_plain_data(device, capsys):
+    model = leaky.MaskOffByOne().to(device)
+
+    report = minillm.check(model)
+
+    assert report == minillm.check(model)
+    assert not report and repr(report) == str(report)
+    assert json.loads(json.dumps(report.as_dict()))["results"][0]["counterexample"] == "[1, 1] against [1, 2]"
+    assert "changing token 1 moved the prediction at position 0 by" in str(report)
+    assert "return scores.softmax(-1)" in str(report)
+    assert capsys.readouterr().out == ""
+
+
+def test_a_law_that_could_not_have_failed_does_not_pass(device):
+    class Window(Positionless):
+        """Predicts one token from exactly eight, so there is no earlier position for anything to leak into."""
+
+        def build(self):
+            self.head = nn.Linear(8 * E, V)
+
+        def mix(self, x):
+            return x.flatten(1)
+
+    report = minillm.check(Window().to(device))
+
+    assert {report[law].verdict for law in ("causal", "prefix", "ties", "loss", "cache")} == {"not checked"}
+    assert not report.ok and "fail" not in {result.verdict for result in report.results}
+
+
+class NeedsAMask(Tiny):
+    def forward(self, ids, mask):
+        self.mask = mask
+        return self.logits(ids)
+
+    def weigh(self, scores):
+        return scores.masked_fill(self.mask, -torch.inf).softmax(-1)
+
+
+def test_a_mask_is_never_guessed_but_an_adapter_can_pass_it(device):
+    model = NeedsAMask().to(device)
+
+    with pytest.raises(InputError, match=r"(?s)missing 1 required .* 'mask'.*minillm.Adapter\(model, logits\)"):
+        minillm.check(model)
+    assert minillm.check(minillm.Adapter(model, lambda ids: model(ids, future(ids.size(1), device)), context=6)).ok
+
+
+@pytest.mark.parametrize(
+    "build, message",
+    [
+        (lambda: Tiny, "the class Tiny: build it first"),
+        (lambda: "gpt2", "not str"),
+        (lambda: nn.LazyLinear(3), "no values yet"),
+        (lambda: nn.Linear(3, 3), "cannot get logits"),
+        (Translator, "seq2seq=model"),
+        (lambda: minillm.Adapter(Tiny(), cached=3), "cached must be a function"),
+        (lambda: minillm.Adapter(Tiny(), context=4, cached=lambda ids: ids), r"must return \(logits, cache\)"),
+        (lambda: minillm.Adapter(Tiny(), context=4, batches=[text()]), "inputs and labels of one shape"),
+    ],
+)
+def test_what_cannot_be_checked_is_refused(build, message):
+    with pytest.raises(InputError, match=message):
+        minillm.check(build())
+
+
+def test_example_inputs_suit_the_model(device):
+    model = odd.SequenceFirstWithAState().to(device)
+
+    ids, hidden = example_inputs(model)
+
+    assert model(ids, hidden)[0].shape == (ids.numel(), V)
+
+
+SCRIPT = """
+import argparse, torch, minillm
+from sizes import WIDTH
+argparse.ArgumentParser().parse_args()
+print("loading")
+
+class Model(torch.nn.Module):
+    def __init__(self, both_ways=False):
+        super().__init__()
+        self.embedding = torch.nn.Embedding(9, WIDTH)
+        self.gru = torch.nn.GRU(WIDTH, WIDTH, batch_first=True, bidirectional=both_ways)
+        self.head = torch.nn.Linear(WIDTH * (1 + both_ways), 9)
+    def forward(self, ids):
+        return self.head(self.gru(self.embedding(ids))[0])
+
+instance = Model()
+def factory(): return Model()
+def needs(width): return Model()
+def adapter(): return minillm.Adapter(instance, context=8, batches=[(torch.arange(8), torch.arange(1, 9))])
+def last(): return minillm.Adapter(instance, lambda ids: instance.head(instance.embedding(ids).mean(1)), context=8)
+"""
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "sizes.py").write_text("WIDTH = 4", encoding="utf-8")
+    (tmp_path / "my model.py").write_text(SCRIPT, encoding="utf-8")
+    return tmp_path / "my model.py"
+
+
+@pytest.mark.parametrize("name", ["Model", "instance", "factory", "Model(both_ways=False)"])
+def test_a_target_is_an_instance_a_class_a_factory_or_a_call(script, name, capsys):
+    assert load_target(f"{script}:{name}").embedding.embedding_dim == 4
+    assert capsys.readouterr() == ("", "loading\n")
+
+
+@pytest.mark.parametrize(
+    "ending, message",
+    [
+        ("", "expected FILE.py:NAME"),
+        (".py:Model", "no such file"),
+        (":GPT", "nothing is named GPT; it defines Model, instance"),
+        (":needs", "write the call"),
+        (":Model(", "SyntaxError"),
+        (":Model(1 / 0)", "ZeroDivisionError"),
+    ],
+)
+def test_a_bad_target_is_refused_in_one_line(script, ending, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        load_target(f"{script}{ending}")
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, status, output",
+    [
+        ("adapter", 0, "test_each_label_is_the_next_input PASSED"),
+        ("Model(both_ways=True)", 1, "my model.py:14"),
+        ("last", 1, "NOT CHECKED causal"),
+        ("GPT", 4, "nothing is named GPT"),
+    ],
+)
+def test_pytest_runs_the_laws_and_nothing_else_on_a_readers_model(script, name, status, output):
+    command = [sys.executable, "-m", "pytest", "spec", "-v", f"--model={script}:{name}"]
+
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, encoding="utf-8")
+
+    assert done.returncode == status and output in done.stdout + done.stderr, done.stdout
+    assert {
+        line.partition("::")[0] for line in done.stdout.splitlines() if line.startswith("spec/") and "::" in line
+    } <= {"spec/test_11_laws.py"}
+
+
+@pytest.mark.slow
+def test_check_writes_no_files(script):
+    code = f"import minillm, minillm.probe.loading as l; assert minillm.check(l.load_target({f'{script}:adapter'!r}))"
+    (folder := script.parent / "empty").mkdir()
+
+    subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+
+    assert not list(folder.iterdir())
