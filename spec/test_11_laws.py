@@ -97,13 +97,11 @@ def test_a_prefix_gives_the_same_logits_as_the_full_run(model):
     """Training sees whole texts and generation sees their beginnings. Even the length of the future must not matter."""
     model.set(shaken=True)
     tried = 0
-    for length in cases.some_lengths(model, longest=max(model.profile.declared, default=model.profile.context)):
-        ids = model.tokens(model.profile.fewest_rows, length)
-        for cut in cases.prefixes(model, length):
-            pair = Pair(model, ids, ids[:, :cut], upto=cut)
-            if pair.gap():
-                raise leaks.length_leak(pair)
-            tried += pair.runs()
+    for ids, cut in cases.prefixes(model):
+        pair = Pair(model, ids, ids[:, :cut], upto=cut)
+        if pair.gap():
+            raise leaks.length_leak(pair)
+        tried += pair.runs()
     if not tried or (model.convention.last_only and not model.profile.states):
         raise NotChecked("the model gives no two lengths to compare")
     return f"{tried} prefixes agree with their full runs"

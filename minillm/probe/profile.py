@@ -29,6 +29,7 @@ class Profile:
         self.tolerance = self.coarsest(self.operations)
         self.sizes = {size for operation in self.operations for output in operation.outputs for size in output.shape}
         self.weights = sum(weight.numel() for weight in rig.model.parameters())
+        self.is_large = self.weights > 20_000_000
         self.differentiable = not any(weight.is_inference() for weight in rig.model.parameters())
         self.random_in_eval = bool(difference(self._with_dropout(0), self._with_dropout(1), self.tolerance))
         self.states = self._last_states() if convention.last_only else None

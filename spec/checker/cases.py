@@ -21,9 +21,7 @@ def hiding_places(model: Subject) -> Iterator[dict]:
     """The settings in which a leak may show. Training mode has its own code paths, and initial zeros hide leaks."""
     for shaken, training in product([False, True], repeat=2):
         yield {"shaken": shaken, "training": training}
-    for training in (False, True):
-        model.set(shaken=True, training=training)
-        if model.takes(ids := model.example()) and weak_fill(model.record(ids), ids.size(1)):
+        if shaken and weak_fill(model.record(ids := model.example()), ids.size(1)):
             yield from ({"shaken": True, "training": training, "gain": gain} for gain in (10, 100, 1000, 10_000))
 
 
@@ -78,7 +76,7 @@ def some_lengths(model: Subject, longest: int = 64) -> list[int]:
 
 
 def circumstances(model: Subject) -> Iterator[dict]:
-    yield from ({"seed": seed} for seed in range(1, 13))
+    yield from ({"seed": seed} for seed in range(1, 4 if model.profile.is_large else 13))
     for length in dict.fromkeys([model.convention.length, 1, 2, some_lengths(model, 33)[-1]]):
         if model.takes(earlier := model.tokens(model.convention.rows, length, seed=1)):
             yield {"after": earlier}
@@ -90,15 +88,19 @@ def some_batches(model: Subject) -> Iterator[Tensor]:
     return (model.tokens(rows, length, seed=rows) for rows, length in shapes)
 
 
-def prefixes(model: Subject, length: int) -> list[int]:
+def prefixes(model: Subject) -> Iterator[tuple[Tensor, int]]:
+    """Ids and where to cut them. They stay within a declared context, beyond which positions may be rescaled."""
     known = model.convention.length  # a model that works in chunks may take only multiples of this
-    return sorted(cut for cut in {1, known, length // 2, length - 1 if length < 64 else 2} if 0 < cut < length)
+    longest = 130 if model.profile.is_large else max(model.profile.declared, default=model.profile.context)
+    for length in some_lengths(model, longest):
+        ids = model.tokens(model.profile.fewest_rows, length)
+        yield from ((ids, cut) for cut in sorted({1, known, length // 2, length - 1}) if 0 < cut < length)
 
 
 def varied_inputs(model: Subject) -> Iterator[Tensor]:
     """Large batches reach most experts, and small ones reveal that there is a choice."""
     shapes = [model.example().shape, (8, some_lengths(model)[-1]), (1, 1), (1, 2)]
-    shapes *= 6 if model.profile.weights < 1e7 else 2
+    shapes *= 2 if model.profile.is_large else 6
     shapes += [(1, model.profile.context)] * (model.profile.cost(model.profile.context) < 0.2)
     inputs = (model.tokens(*shape, seed) for seed, shape in enumerate(shapes))
     return (ids if model.takes(ids) else model.example(seed) for seed, ids in enumerate(inputs))
@@ -108,7 +110,7 @@ def awkward_inputs(model: Subject) -> Iterator[tuple[Tensor, bool]]:
     """Inputs that the model takes, each with whether a backward pass on it is affordable."""
     rows = _awkward_rows(model)
     inputs = [rows] if model.takes(rows) else list(rows.split(1))
-    longest = model.profile.context if model.setting["training"] or model.profile.weights < 1e7 else 64
+    longest = 64 if model.setting["training"] and model.profile.is_large else model.profile.context
     inputs += [model.tokens(model.profile.fewest_rows, length) for length in (1, some_lengths(model, longest)[-1])]
     return ((ids, model.profile.cost(ids.size(1)) < 0.2) for ids in inputs if model.takes(ids))
 

@@ -109,7 +109,10 @@ def _mask_before(operation: Operation) -> str | None:
 
 
 def last_prediction_moves(model: Subject, a: Tensor, b: Tensor, states: bool = False) -> bool:
-    return bool(model.gap(lambda: (model.logits(a, states)[:, -1], model.logits(b, states)[:, -1]), same_shape=True))
+    def last() -> tuple[Tensor, Tensor]:
+        return model.logits(a, states)[:, -1], model.logits(b, states)[:, -1]
+
+    return bool(difference(*last(), 10 * model.tolerance) or model.gap(last, same_shape=True))
 
 
 def could_have_shown(model: Subject) -> bool:
