@@ -55,7 +55,7 @@ def test_evaluation_gives_the_same_answer_twice(model):
     return "neither the seed nor an earlier call matters"
 
 
-@law("rows", follows_from=("causal", "deterministic"))
+@law("rows", follows_from=("causal",))
 def test_the_rows_of_a_batch_are_independent(model):
     """Which texts share a batch is an accident. If they affect each other, one text alone behaves like none seen."""
     if model.convention.rows == 1:
@@ -64,7 +64,7 @@ def test_the_rows_of_a_batch_are_independent(model):
         model.set(shaken=True, training=training)
         for ids in cases.some_batches(model):
             pairs = [Pair(model, ids, leaks.other_rows_changed(model, ids, row), row) for row in (0, -1)]
-            if not training:  # in training, a row's random draws depend on its place
+            if not (training or model.profile.random_in_eval):  # a row's random draws depend on its place
                 pairs.append(Pair(model, ids, ids[-1:], row=-1))
             for pair in filter(Pair.gap, pairs):
                 raise leaks.row_leak(pair)
@@ -193,7 +193,12 @@ def test_a_tie_is_one_parameter_and_not_a_copy(model):
             cause="the tie goes through .data, clone() or nn.Parameter(). Write head.weight = embedding.weight.",
             snippet=model.snippet(f"a = run.member({copy!r})", f"assert a is run.member({name!r})"),
         )
-    if any(op.uses(table) and op.name not in ("embedding", "getitem") for op in model.profile.operations):
+    if step := weights.second_use(model.profile.operations, table):
+        if step.name in ("detach", "data"):
+            snippet = model.snippet(
+                f"gradient = run.gradients([[0] * {model.convention.length}])[{name!r}]", "assert gradient[1:].any()"
+            )
+            raise Broken(f"the output layer reads {name}, but sends it no gradient", step.location, snippet=snippet)
         return f"the output layer uses {name} itself"
     if setting := weights.asks_for_a_tie(model.module):
         raise Doubtful(f"{setting} is set, but the output layer does not use {name}", weights.tied_at(model.module))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .operations import tensors_in
 
-TARGETS = r"targets?|(lm_)?labels?|y|ys|tgt|(target|label)_(ids|seq|tokens)"
+TARGETS = r"targets?|(lm_)?labels?|y[bs]?|tgt|next_tokens|(target|label)_(ids|seq|tokens)"
 COUNTER = r"(batch_(idx|index|nb)|(current_|global_)?(epoch|step)|iter\w*|start\w*|offset)"
 STATE = r"(prev_|init_|initial_)?(hidden\w*|\w*states?|hx?|h_?0|hc|mems?|\w*cache|past\w*)"
 
@@ -48,6 +48,17 @@ class Call:
     def __call__(self, ids: Tensor, targets: Tensor | None = None) -> Any:
         return self.function(self._laid_out(ids), **self._keywords(ids, targets))
 
+    def loss(self, ids: Tensor, targets: Tensor) -> Any:
+        """What the model returns when it is given targets: by `forward` or, if that takes none, by a loss method."""
+        methods = (getattr(self.model, name, None) for name in ("loss", "compute_loss", "get_loss", "loss_fn"))
+        method = next(filter(inspect.ismethod, methods), None)
+        if self.targets or not method or self.function is not self.model:
+            return self(ids, targets)
+        first, *rest = inspect.signature(method).parameters
+        given = outputs_of(self(ids))[0] if re.match(r"logit|log_prob|pred|out|score", first) else self._laid_out(ids)
+        takes_targets = rest and re.fullmatch(TARGETS, rest[0])
+        return method(given, self._laid_out(targets)) if takes_targets else method(given)
+
     def positional(self, ids: Tensor) -> tuple:
         keywords = self._keywords(ids, None)
         count = max((index + 1 for index, each in enumerate(self.extras) if each.name in keywords), default=0)
@@ -71,6 +82,8 @@ class Call:
         if self.targets and (targets is not None or self.needs_targets):
             ones = torch.ones(B, T, dtype=torch.long, device=ids.device)
             keywords[self.targets] = self._laid_out(ones if targets is None else targets)
+        if targets is not None and "return_loss" in self.signature.parameters:
+            keywords["return_loss"] = True
         return keywords
 
     def _initial_state(self, ids: Tensor) -> Any:

@@ -89,6 +89,14 @@ def copies_of(model: nn.Module, table: Tensor, operations: list[Operation]) -> I
             yield path
 
 
+def second_use(operations: list[Operation], table: Tensor) -> Operation | None:
+    """The last operation on the way to the output that takes the whole table, rather than looking rows up."""
+    uses = (
+        op for op in reversed(operations[-1].ancestors(lambda _: True)) if op.uses(table) and op.name != "embedding"
+    )
+    return next((op for op in uses if len(table) in op.outputs[0].shape), None)
+
+
 def tied_at(model: nn.Module) -> str | None:
     """The line that assigns one weight from another."""
     pattern = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"

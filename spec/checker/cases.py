@@ -22,7 +22,7 @@ def hiding_places(model: Subject) -> Iterator[dict]:
     for shaken, training in product([False, True], repeat=2):
         yield {"shaken": shaken, "training": training}
         if shaken and weak_fill(model.record(ids := model.example()), ids.size(1)):
-            yield from ({"shaken": True, "training": training, "gain": gain} for gain in (10, 100, 1000, 10_000))
+            yield from ({"shaken": True, "training": training, "gain": gain} for gain in (1000, 30, 10_000))
 
 
 def cuts(model: Subject) -> Iterator[Cut]:

@@ -50,7 +50,7 @@ def future_leak(pair: Pair) -> Verdict:
     cause = next(text for pattern, text in CAUSES.items() if re.fullmatch(pattern, operation.name))
     if fill := weak_fill(model.record(ids := model.example()), ids.size(1)):
         if model.setting["gain"] != 1 or pair.gap() < 1e-3:
-            cause, operation = f"the mask is filled with {fill[0]:.3g}, which scores can overcome. Use -inf.", fill[1]
+            cause, operation = f"the mask is filled with {fill[0]:.0f}, which scores can overcome. Use -inf.", fill[1]
     elif mask := _mask_before(operation):
         cause += f" The mask is applied at line {mask}."
     elif masks := [

@@ -28,7 +28,7 @@ def unsteady(model: Subject, ids: Tensor, size: float, seed: int = 0, after: Ten
     lines, again = ([], f"seed={seed}") if after is None else (assignment("b", after), "after=b")
     snippet = model.snippet(*assignment("a", ids), *lines, f"assert run.as_is(a).equal(run.as_is(a, {again}))")
     if after is None:
-        cause = "dropout is not told the mode. Pass training=self.training to F.dropout, and dropout_p=0 in evaluation."
+        cause = "dropout or noise ignores self.training. F.dropout and dropout_p= do, unless they are told."
         return Broken(message, location, cause=cause, snippet=snippet)
     methods = (name for module in model.module.modules() for name in dir(type(module)))
     if reset := next((m for m in methods if re.fullmatch(r"(reset|clear)(_\w*(state|hidden|cache|mem)\w*)?", m)), None):

@@ -153,7 +153,7 @@ class Subject:
         """Whatever the model returns, given labels, that could be a loss: a number, or one for each token."""
         ids, labels = self._ids(ids), self._ids(labels)
         with self.rig.call(seed=ids.size(1) * self.setting["training"]), around:
-            output = (self.adapter.loss or self.convention.call)(ids.clone(), labels.clone())
+            output = (self.adapter.loss or self.convention.call.loss)(ids.clone(), labels.clone())
         found = outputs_of(torch.tensor(output) if isinstance(output, float) else output)
         found += outputs_of([value for name, value in vars(self.module).items() if name in ("loss", "last_loss")])
         per_token = [(B, T) for B, T in [ids.shape, (len(ids), ids.size(1) - 1)]]

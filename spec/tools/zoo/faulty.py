@@ -138,6 +138,15 @@ class TiedThroughData(Tiny):
         self.embedding.weight.data = self.head.weight.data  # here
 
 
+@breaks("ties")
+class TiedButDetached(Tiny):
+    def build(self):
+        self.head = nn.Identity()
+
+    def forward(self, ids):
+        return 0.1 * self.logits(ids) @ self.embedding.weight.detach().T  # here
+
+
 class WithALoss(Tiny):
     def forward(self, ids, labels=None):
         logits = self.logits(ids)
@@ -185,6 +194,12 @@ class ScoresEachTokenAgainstItself(Tiny):
     def forward(self, ids):
         logits = self.logits(ids)
         return logits, F.cross_entropy(logits.mT, ids)  # here
+
+
+@breaks("loss")
+class LossMethodDividesByTheWrongCount(Tiny):
+    def loss(self, ids, labels):
+        return F.cross_entropy(self(ids)[:, :-1].mT, labels[:, 1:], reduction="sum") / labels.numel()  # here
 
 
 @breaks("loss", "warn")

@@ -287,6 +287,12 @@ class PredictsTwoTokens(Tiny):
 
 
 @correct
+class ScoresItsOwnInputOnRequest(Tiny):
+    def forward(self, ids, return_loss=False):
+        return mean_loss(self.logits(ids[:, :-1]), ids[:, 1:]) if return_loss else self.logits(ids)
+
+
+@correct
 def batches_for_a_loss_that_shifts():
     return Adapter(ShiftsItsLabelsAndSmoothsThem(), batches=[{"input_ids": text(), "labels": text()}])
 
