@@ -1,6 +1,6 @@
 """What reversing the question and peeking are each worth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -26,11 +26,12 @@ def ablation(
     seed: int = 0,
     steps: int | None = None,
     device: str | torch.device = "cpu",
+    trainer: Callable[..., object] = train,
 ) -> Iterator[tuple[str, Score]]:
     """Trains each variant on the same data for the same number of steps, and scores it on the validation pairs."""
     base = RECIPES[recipe_name]["seq2seq"]
     for variant, changes in VARIANTS.items():
         recipe = replace(base, model=base.model | changes, steps=steps or (0 if base.epochs else FAST_STEPS))
         job = pairs_job(train_pairs, val_pairs, recipe, seed)
-        train(job.model.to(device), job.data, job.held_out, recipe, seed)
+        trainer(job.model.to(device), job.data, job.held_out, recipe, seed)
         yield variant, evaluate(job.model, job.validation)

@@ -31,7 +31,7 @@ def save(
     _require_same_vocabulary(inner, tokenizer)
     contents = {
         "minillm_format": FORMAT,
-        "kind": "lm" if isinstance(inner, DecoderLM) else "seq2seq",
+        "kind": kind_of(inner),
         "config": asdict(inner.config),
         "vocabulary": tokenizer and {"characters": tokenizer.characters, "specials": tokenizer.specials},
         "weights": inner.state_dict(),
@@ -47,6 +47,8 @@ def save(
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # a failed write names no file
     finally:
         partial.unlink(missing_ok=True)
 
@@ -79,6 +81,10 @@ def load_run(path: str | Path) -> tuple[Model, Tokenizer | None, dict[str, Any] 
         return model.eval(), tokenizer, contents["training"]
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, StopIteration) as error:
         raise InputError(f"{path}: damaged checkpoint: {' '.join(str(error).split())[:200]}") from error
+
+
+def kind_of(model: Model) -> str:
+    return "lm" if isinstance(model, DecoderLM) else "seq2seq"
 
 
 def _require_same_vocabulary(model: Model, tokenizer: Tokenizer | None) -> None:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .limits import InputError
+from .limits import InputError, require_length
 from .seq2seq import Seq2SeqConfig
 from .tokenizer import Tokenizer
 
@@ -111,6 +111,19 @@ class Pairs:
             raise InputError("too few different questions to hold any out")
         held = keys <= distinct[int(share * (len(distinct) - 1))]
         return replace(self, chosen=rows[~held]), replace(self, chosen=rows[held])
+
+
+def as_question(typed: str, tokenizer: Tokenizer, config: Seq2SeqConfig) -> str:
+    """What somebody typed, as it would stand in a file of pairs."""
+    question = tokenizer.as_typed(typed.strip())
+    if not config.equals_in_source:
+        question = question.removesuffix("=").strip()
+        if "=" in question:
+            raise InputError("the model has never seen a question with '=' in it")
+    if not question:
+        raise InputError("the question is empty")
+    require_length("question", question, config.source_length)
+    return question
 
 
 def encode_questions(questions: Sequence[str], tokenizer: Tokenizer, config: Seq2SeqConfig) -> Tensor:

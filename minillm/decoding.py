@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from .data import encode_questions
+from .data import as_question, encode_questions
 from .kernel.shortcuts import shortcut
 from .limits import MAX_LENGTH, InputError, require_ids
 from .lm import DecoderLM
@@ -95,8 +95,10 @@ def free_run(model: Seq2Seq, source: Tensor) -> Tensor:
 
 def answer(model: Seq2Seq, tokenizer: Tokenizer, questions: str | Sequence[str]) -> list[str]:
     """One answer a question. A single string is a batch of one."""
-    if not questions:
+    typed = [questions] if isinstance(questions, str) else questions
+    if not typed:
         return []
+    questions = [as_question(question, tokenizer, model.config) for question in typed]
     source = encode_questions(questions, tokenizer, model.config).to(device_of(model))
     written = [tokenizer.decode(row) for batch in source.split(256) for row in free_run(model, batch).tolist()]
     return [text[::-1] for text in written] if model.config.reverse_target else written

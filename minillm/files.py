@@ -4,12 +4,12 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from io import StringIO
+from io import StringIO, TextIOWrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from .data import Pair
-from .limits import MAX_FILE_BYTES, MAX_PAIR_LENGTH, InputError
+from .limits import MAX_FILE_BYTES, MAX_PAIR_LENGTH, InputError, require_length
 from .seq2seq import Seq2SeqConfig
 from .tokenizer import Tokenizer
 
@@ -20,18 +20,25 @@ _TITLES = {
 
 
 def read_text(path: str | Path, tokenizer: Tokenizer | None = None) -> str:
-    """UTF-8, without a byte-order mark and with plain line ends. With `tokenizer`, every character must be known."""
-    if Path(path).stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+    """A whole text. With `tokenizer` it is one to be scored, so it needs two characters, and all must be known."""
+    _require_small(Path(path).stat().st_size, path)
+    with open(path, "rb") as file:
+        text = decode_text(file, path)
+    if tokenizer and (found := re.search(f"[^{re.escape(tokenizer.characters)}]", text)):
+        raise InputError(f"{path}, line {_line_of(found)}: the character {found[0]!r} is not in the vocabulary")
+    if tokenizer and len(text) < 2:
+        raise InputError(f"{path}: too little text to score")
+    return text
+
+
+def decode_text(stream: BinaryIO, name: str | Path) -> str:
+    """UTF-8, without a byte-order mark and with plain line ends."""
+    with TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as file:
         text = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check first
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+    _require_small(len(text), name)
     # Bytes that are not UTF-8 have become surrogates, and UTF-16 is full of zeros.
     if found := re.search("[\0\udc80-\udcff]", text):
-        raise InputError(f"{path}, line {_line_of(found)}: not UTF-8 text; save the file with the encoding UTF-8")
-    if tokenizer and (found := _unknown_character(tokenizer).search(text)):
-        raise InputError(f"{path}, line {_line_of(found)}: the character {found[0]!r} is not in the vocabulary")
+        raise InputError(f"{name}, line {_line_of(found)}: not UTF-8 text; save it with the encoding UTF-8")
     return text
 
 
@@ -42,7 +49,7 @@ class PairFile(Sequence[Pair]):
         self.path, self.separator = path, separator or ""
         self.cuts, self.lines = array("I", [0]), array("I")
         joined = StringIO()
-        for number, line in _numbered_lines(read_text(path)):
+        for number, line in numbered_lines(read_text(path)):
             try:
                 for side in self._split(line):
                     self.cuts.append(self.cuts[-1] + joined.write(side))
@@ -67,13 +74,13 @@ class PairFile(Sequence[Pair]):
         for number, (question, answer) in zip(self.lines, self, strict=True):
             try:
                 tokenizer.encode(question + answer)
-                _require_length("question", question, config.source_length)
-                _require_length("answer", answer, config.target_length)
+                require_length("question", question, config.source_length)
+                require_length("answer", answer, config.target_length)
             except InputError as error:
                 raise InputError(f"{self.path}, line {number}: {error}") from None
 
     def _split(self, line: str) -> Pair:
-        _require_length("line", line, MAX_PAIR_LENGTH)
+        require_length("line", line, MAX_PAIR_LENGTH)
         if not self.separator:  # the first line decides; beside a tab, an equals sign is text
             self.separator = "\t" if "\t" in line.strip() and not re.search(r"\t *= *\t", line) else "="
         question, found, rest = line.partition(self.separator)
@@ -96,20 +103,16 @@ class PairFile(Sequence[Pair]):
         return own and len(self) > 10 and min(Counter(rest).values()) > 2
 
 
-def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank. Unlike `splitlines`, this makes no list."""
     for number, found in enumerate(re.finditer(".*\n?", text), start=1):
         if found[0].strip():
             yield number, found[0].rstrip("\n")
 
 
-def _require_length(name: str, text: str, limit: int) -> None:
-    if len(text) > limit:
-        raise InputError(f"the {name} has {len(text):,} characters, but at most {limit:,} fit")
-
-
-def _unknown_character(tokenizer: Tokenizer) -> re.Pattern[str]:
-    return re.compile(f"[^{re.escape(tokenizer.characters)}]")
+def _require_small(size: int, name: str | Path) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{name}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
 
 
 def _line_of(found: re.Match[str]) -> int:

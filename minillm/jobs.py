@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -15,8 +16,8 @@ from .tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class Job:
-    model: DecoderLM | Seq2Seq
-    tokenizer: Tokenizer | None
+    model: Any  # a DecoderLM or a Seq2Seq
+    tokenizer: Any  # None for random tokens
     data: Examples
     held_out: Examples  # scored after each round
     validation: Examples  # scored at the end; it never steers the run
@@ -25,22 +26,20 @@ class Job:
 def noise_job(recipe: Recipe, seed: int) -> Job:
     """The decoder tutorial's corpus: 1,000 rows of random tokens, and as many fresh ones."""
     config = LMConfig(**recipe.model)
-    rows = random_tokens(2000, min(recipe.window or config.context, config.context), config.vocab_size, seed)
+    rows = random_tokens(2000, _window(config, recipe), config.vocab_size, seed)
     data, fresh = (Rows(half, 0 if recipe.filler else IGNORE) for half in rows.chunk(2))
     torch.manual_seed(seed)
     return Job(DecoderLM(config), None, data, fresh, fresh)
 
 
-def text_job(text: str, validation_text: str | None, recipe: Recipe, seed: int) -> Job:
-    tokenizer = Tokenizer.from_text(text, specials=False)
+def text_job(text: str, validation_text: str | None, tokenizer: Tokenizer, recipe: Recipe, seed: int) -> Job:
     config = LMConfig(vocab_size=max(1, len(tokenizer)), **recipe.model)
-    length = min(recipe.window or config.context, config.context)
-    if len(text) < (needed := 4 * length):
-        raise InputError(f"too little text: {len(text)} characters, and windows of {length} need at least {needed}")
-    data = Windows(tokenizer.encode_long(text), length)
-    validation = None if validation_text is None else Windows(tokenizer.encode_long(validation_text), length)
+    if len(text) < (needed := 4 * max(2, _window(config, recipe))):
+        raise InputError(f"too little text: {len(text)} characters, and training needs at least {needed}")
+    validation = text_examples(validation_text, tokenizer, config, recipe) if validation_text else None
+    parts = _divide(text_examples(text, tokenizer, config, recipe), validation, recipe, seed, enough=256)
     torch.manual_seed(seed)
-    return Job(DecoderLM(config), tokenizer, *_divide(data, validation, recipe, seed, enough=256))
+    return Job(DecoderLM(config), tokenizer, *parts)
 
 
 def pairs_job(pairs: Sequence[Pair], validation_pairs: Sequence[Pair] | None, recipe: Recipe, seed: int) -> Job:
@@ -52,13 +51,24 @@ def pairs_job(pairs: Sequence[Pair], validation_pairs: Sequence[Pair] | None, re
         in_answers.update(answer)
         source_length, target_length = max(source_length, len(question)), max(target_length, len(answer))
     tokenizer = Tokenizer.from_text(in_questions | in_answers | {"="})  # so sums get the peek tutorial's 16 tokens
-    layout = {"source_length": source_length, "target_length": target_length, "equals_in_source": "=" in in_questions}
-    config = Seq2SeqConfig(len(tokenizer), **layout | recipe.model)
-    filler = config.pad_id if recipe.filler else IGNORE
-    data = Pairs(pairs, tokenizer, config, filler)
-    validation = None if validation_pairs is None else Pairs(validation_pairs, tokenizer, config, filler)
+    lengths = {"source_length": source_length, "target_length": target_length}
+    config = Seq2SeqConfig(len(tokenizer), equals_in_source="=" in in_questions, **recipe.model | lengths)
+    validation = pair_examples(validation_pairs, tokenizer, config, recipe) if validation_pairs else None
+    parts = _divide(pair_examples(pairs, tokenizer, config, recipe), validation, recipe, seed, enough=1000)
     torch.manual_seed(seed)
-    return Job(Seq2Seq(config), tokenizer, *_divide(data, validation, recipe, seed, enough=1000))
+    return Job(Seq2Seq(config), tokenizer, *parts)
+
+
+def text_examples(text: str, tokenizer: Tokenizer, config: LMConfig, recipe: Recipe) -> Windows:
+    return Windows(tokenizer.encode_long(text), _window(config, recipe))
+
+
+def pair_examples(pairs: Sequence[Pair], tokenizer: Tokenizer, config: Seq2SeqConfig, recipe: Recipe) -> Pairs:
+    return Pairs(pairs, tokenizer, config, config.pad_id if recipe.filler else IGNORE)
+
+
+def _window(config: LMConfig, recipe: Recipe) -> int:
+    return min(recipe.window or config.context, config.context)
 
 
 def _divide(
@@ -69,4 +79,5 @@ def _divide(
         data, validation = data.split(min(0.1, 5 * enough / len(data)), seed)
     if recipe.epochs:  # nothing is decided on the way, so the validation data can be watched
         return data, validation, validation
-    return *data.split(min(0.05, enough / len(data)), seed), validation
+    data, held_out = data.split(min(0.05, enough / len(data)), seed)
+    return data, held_out, validation

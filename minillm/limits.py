@@ -1,5 +1,7 @@
 """What is refused, and the error that says why."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # the command line imports this file before it needs torch
@@ -17,10 +19,24 @@ class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
 
 
+@contextmanager
+def blaming(place: object) -> Iterator[None]:
+    """Puts the file, or whatever else the bad input came from, in front of the message."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}" if place else error) from None
+
+
 def require_sizes(limit: int, **sizes: int) -> None:
     for name, size in sizes.items():
         if not isinstance(size, int) or not 1 <= size <= limit:
             raise InputError(f"{name} must be a whole number from 1 to {limit:,}, not {size!r}")
+
+
+def require_length(name: str, text: str, limit: int) -> None:
+    if len(text) > limit:
+        raise InputError(f"the {name} has {len(text):,} characters, but at most {limit:,} fit")
 
 
 def require_choice(name: str, value: str, *choices: str) -> None:

@@ -5,6 +5,7 @@ always bfloat16, which is slow on processors without it.
 """
 
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,8 +32,8 @@ class Optimizer:
 
     def __init__(self, model: nn.Module, recipe: Recipe, moments: Moments, dtype: torch.dtype = torch.float32) -> None:
         self.recipe, self.dtype = recipe, dtype
-        self.by_adam: list[tuple[Tensor, ...]] = []
-        self.by_muon = defaultdict(list)  # matrices of one shape are orthogonalised together
+        self.by_adam: list[tuple[Any, ...]] = []
+        self.by_muon: dict[torch.Size, list[tuple[Any, ...]]] = defaultdict(list)  # one shape goes in one batch
         for name, weight in model.named_parameters():
             hidden = recipe.muon_rate and weight.dim() == 2 and "embedding" not in name and "head" not in name
             zeros = [torch.zeros_like(weight) for _ in range(1 if hidden else 2)]

@@ -35,7 +35,7 @@ RECIPES = {
     },
     "fast": {
         "lm": Recipe(
-            batch=24, rate=0.01, muon_rate=0.02, decay=0.05, cool_down=0.6, gain=0.1, keep_best=True,
+            batch=24, rate=0.01, muon_rate=0.02, decay=0.05, cool_down=0.5, gain=0.1, keep_best=True,
             model=_FAST_LM, **_FAST,
         ),
         "seq2seq": Recipe(

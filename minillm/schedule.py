@@ -7,7 +7,8 @@ from .metrics import Score
 from .recipes import Recipe
 
 WARM_UP = 10  # steps
-SOLVED = 0.98  # held-out exact match from which cooling down does the rest
+FULL_RATE = 250  # steps; after them the rate falls as 1 / √step, or its own noise would hide what is being learnt
+SOLVED = 0.95  # held-out exact match from which cooling down does the rest
 
 
 class Schedule:
@@ -25,7 +26,8 @@ class Schedule:
     def scale(self, step: int) -> float:
         if not self.recipe.cool_down:
             return 1.0
-        return min(1.0, (step + 1) / WARM_UP, (1 - step / self.end) / self.recipe.cool_down)
+        base = min(1.0, (step + 1) / WARM_UP, math.sqrt(FULL_RATE / (step + 1)))
+        return base * min(1.0, (1 - step / self.end) / self.recipe.cool_down)
 
     def ends_round(self, step: int) -> bool:
         if self.recipe.epochs:
@@ -39,6 +41,8 @@ class Schedule:
         for step, score in scores.items():
             before = min((s.loss for at, s in scores.items() if at <= step / 2), default=math.inf)
             since = min(s.loss for at, s in scores.items() if step / 2 < at <= step)
-            if score.exact_match >= SOLVED or (step >= earliest and since >= (1 - self.recipe.gain) * before):
+            if (step >= FULL_RATE and score.exact_match >= SOLVED) or (
+                step >= earliest and since >= (1 - self.recipe.gain) * before
+            ):
                 return step
         return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from functools import lru_cache
 from statistics import fmean
 from typing import Any
@@ -45,7 +45,9 @@ def training_steps(
     model: nn.Module, data: Examples, held_out: Examples, recipe: Recipe, progress: Progress
 ) -> Iterator[Schedule]:
     """Pauses after each step, where `model` and `progress` can be shown or saved."""
-    bfloat16 = recipe.bfloat16 and device_of(model).type == "cpu" and _has_bfloat16()
+    device = device_of(model)
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    bfloat16 = recipe.bfloat16 and device.type == "cpu" and _has_bfloat16()
     optimizer = Optimizer(model, recipe, progress.moments, torch.bfloat16 if bfloat16 else torch.float32)
     replica = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
     per_epoch = math.ceil(len(data) / recipe.batch)
@@ -55,7 +57,7 @@ def training_steps(
         epoch, place = divmod(progress.step, per_epoch)
         rows = shuffled(len(data), progress.seed, epoch)[place * recipe.batch :][: recipe.batch]
         # Seeded from the step, dropout needs no saved state to resume.
-        torch.manual_seed(hash((progress.seed, progress.step, rank())))
+        generator.manual_seed(hash((progress.seed, progress.step, rank())))
         loss = backpropagate(replica, data.batch(rows, epoch), bfloat16)
         if not math.isfinite(loss):
             raise InputError(f"training stopped: the loss became {loss} at step {progress.step + 1}")
@@ -86,19 +88,21 @@ def shuffled(count: int, seed: int, epoch: int) -> Tensor:
 
 def backpropagate(model: nn.Module, batch: Batch, bfloat16: bool = False) -> float:
     """Sets the gradients of the whole batch's mean loss, and returns that loss. Each process does its own rows."""
-    rows = torch.arange(len(batch[-1]))[rank() :: _processes()]
+    rows = range(len(batch[-1]))[rank() :: _processes()]
     # A process with no row must still join the others' exchange, so it runs the first row for nothing.
-    *inputs, labels = (part[rows if len(rows) else [0]].to(device_of(model)) for part in batch)
+    *inputs, labels = ((part[rank() :: _processes()] if rows else part[:1]).to(device_of(model)) for part in batch)
     with torch.autocast("cpu", enabled=bfloat16):  # the loss itself stays float32
-        share = summed_loss(model(*inputs), labels) * bool(len(rows)) / max(1, count_labels(batch[-1]))
+        share = summed_loss(model(*inputs), labels) * bool(rows) / max(1, count_labels(batch[-1]))
     model.zero_grad()
     (share * _processes()).backward()  # DistributedDataParallel averages, and shares should add
-    return sum(from_every_process(share.item()))
+    return summed_over_processes(share.item())[0]
 
 
-def evaluate(model: nn.Module, examples: Examples, batch: int = 256) -> Score:
+def evaluate(model: nn.Module, examples: Examples, batch: int | None = None) -> Score:
     """Scores every example once. A seq2seq's accuracy is that of its own free-running answers."""
     score = Score()
+    longest = max(part.size(1) for part in examples.batch(torch.tensor([0])))
+    batch = batch or max(1, 4096 // longest)
     with evaluating(model):
         for rows in torch.arange(len(examples)).split(batch)[rank() :: _processes()]:
             *inputs, labels = (part.to(device_of(model)) for part in examples.batch(rows))
@@ -108,14 +112,15 @@ def evaluate(model: nn.Module, examples: Examples, batch: int = 256) -> Score:
                 score += score_predictions(free_run(model, inputs[0]), labels, model.config.pad_id)
             else:
                 score += score_predictions(logits.argmax(dim=-1), labels)
-    return sum(from_every_process(score), Score())
+    loss_sum, *counts = summed_over_processes(*astuple(score))
+    return Score(loss_sum, *map(int, counts))
 
 
-def from_every_process(value: Any) -> list[Any]:
-    values = [value] * _processes()
+def summed_over_processes(*numbers: float) -> list[float]:
+    totals = torch.tensor(numbers, dtype=torch.float64)
     if dist.is_initialized():
-        dist.all_gather_object(values, value)
-    return values
+        dist.all_reduce(totals)
+    return totals.tolist()
 
 
 def rank() -> int:

@@ -1,6 +1,7 @@
 """Updates: from a gradient to new weights, on one process or on several."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,9 +14,9 @@ from minillm.data import Rows, Windows
 from minillm.metrics import Score
 from minillm.optimizer import Optimizer
 from minillm.recipes import Recipe
-from minillm.training import backpropagate, evaluate
+from minillm.training import backpropagate, evaluate, train
 
-from .expect import assert_close
+from .expect import assert_close, assert_differs, assert_equal
 from .ledger import claim
 from .observe import gradients_of, weights_of, whole
 from .strategies import random_ids, scrambled, sizes
@@ -82,12 +83,43 @@ def test_tables_the_output_layer_and_vectors_are_left_to_adam(device):
     assert moved == [f"{part}.gru.weight_{kind}_l0" for part in ("encoder", "decoder") for kind in ("ih", "hh")]
 
 
+@claim("train.bfloat16")
+def test_bfloat16_products_give_nearly_the_same_gradient_and_leave_the_weights_in_float32():
+    """Three digits are enough for a direction. They are not enough for a weight, which would lose each small step."""
+    model = scrambled(TINY, "cpu")
+    batch = whole(Rows(random_ids(model, 7, 5)))
+    loss, gradient = backpropagate(model, batch), gradients_of(model)
+
+    assert_close(backpropagate(model, batch, bfloat16=True), loss, within=0.02)
+    assert_close(gradients_of(model), gradient, within=0.03)
+    assert_differs(gradients_of(model), gradient)
+    assert gradients_of(model).dtype == weights_of(model).dtype == torch.float32
+
+
+@claim("train.step")
+@given(bfloat16=st.booleans())
+def test_a_training_step_is_a_gradient_and_an_update_at_the_scheduled_rate_and_precision(bfloat16, monkeypatch):
+    """The rate warms up over ten steps, because the optimizer's first means rest on very few gradients."""
+    monkeypatch.setattr("minillm.training._has_bfloat16", lambda: True)  # emulated will do here
+    recipe = Recipe(batch=1, rate=0.1, muon_rate=0.1, cool_down=0.5, steps=2, bfloat16=bfloat16)
+    model = scrambled(replace(TINY, dropout=0), "cpu")
+    by_hand, one_row = deepcopy(model), Rows(random_ids(model, 1, 5))
+
+    train(model, one_row, one_row, recipe)
+
+    optimizer = Optimizer(by_hand, recipe, {}, torch.bfloat16 if bfloat16 else torch.float32)
+    for step, scale in enumerate([0.1, 0.2]):
+        backpropagate(by_hand, whole(one_row), bfloat16)
+        optimizer.step(step, scale)
+    assert_equal(weights_of(model), weights_of(by_hand))
+
+
 def on_each_process(processes, work):
     """Plays each process in turn. Nothing is exchanged, so each result is that process's own share."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dist, "is_initialized", lambda: True)
         patch.setattr(dist, "get_world_size", lambda: processes)
-        patch.setattr(dist, "all_gather_object", lambda values, own: values.__setitem__(slice(None), [own]))
+        patch.setattr(dist, "all_reduce", lambda own: None)
         for rank in range(processes):
             patch.setattr(dist, "get_rank", lambda rank=rank: rank)
             yield work()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checkpoint import load
-from ..data import encode_questions, next_token_labels, random_tokens, teacher_inputs
+from ..data import as_question, encode_questions, next_token_labels, random_tokens, teacher_inputs
 from ..decoding import free_run
 from ..limits import InputError
 from ..lm import DecoderLM, LMConfig
@@ -20,12 +20,14 @@ from ..probe.loading import load_target, one_line
 from ..probe.trace import Trace, trace
 from ..seq2seq import Seq2Seq, Seq2SeqConfig
 from .attention_plot import plot_attention
+from .guards import require_drawable
 
 
 def run(args: Namespace) -> None:
     is_tutorial, is_source = args.target in ("lm", "seq2seq"), re.search(r"\.py(:|$)", args.target)
     if args.prompt is not None and (is_tutorial or is_source):
         raise InputError("a prompt needs a checkpoint, which has the vocabulary to read it")
+    require_drawable(args.plot, Path(args.target))
     tokens = None
     if is_tutorial:
         traced = tutorial_trace(args.target)
@@ -66,7 +68,7 @@ def _checkpoint_trace(path: Path, prompt: str | None) -> tuple[Trace, list[str] 
     elif not (text := tokenizer.as_typed(prompt)):
         raise InputError("the prompt is empty")
     elif isinstance(model, Seq2Seq):
-        ids = encode_questions([text.removesuffix(model.config.separator)], tokenizer, model.config)
+        ids = encode_questions([as_question(text, tokenizer, model.config)], tokenizer, model.config)
     else:
         ids = torch.tensor([tokenizer.encode(text)])
 

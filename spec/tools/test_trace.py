@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import pytest
 import torch
@@ -219,7 +220,7 @@ def test_the_command_traces_a_file(capsys):
         ({"prompt": "1" * 7}, "context of 6"),
         ({"target": "lm", "prompt": "1"}, "needs a checkpoint"),
         ({"target": "lmm"}, "no such file"),
-        ({"target": "seq2seq", "plot": "never.png"}, "computes none"),
+        ({"target": "seq2seq", "plot": Path("never.png")}, "computes none"),
     ],
 )
 def test_the_command_refuses_before_it_prints(arguments, cause, checkpoint, capsys):

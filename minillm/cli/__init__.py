@@ -1,0 +1,33 @@
+"""The command line. Exit status: 0 done, 1 a law failed, 2 bad input, 130 interrupted."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..limits import InputError
+from .arguments import parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale says
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy")  # torch's; nothing here needs it
+    try:
+        args = parser().parse_args(argv)
+        # Each command is a module with a `run`. Importing it only now keeps torch out of --help.
+        status = import_module(f".{args.command}", __name__).run(args)
+        sys.stdout.flush()
+        return status or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print(f"minillm: {cause}", file=sys.stderr)
+        return 2

@@ -1,0 +1,45 @@
+"""`minillm eval`: a saved model's score on a file."""
+
+import json
+from argparse import Namespace
+
+from ..attention import attention_backend
+from ..checkpoint import kind_of, load_run
+from ..data import Examples
+from ..files import PairFile, read_text
+from ..jobs import pair_examples, text_examples
+from ..limits import InputError
+from ..recipes import RECIPES, Recipe
+from ..seq2seq import Seq2Seq
+from ..training import evaluate
+from .guards import choose_device
+from .tables import headline, measures, print_table
+
+SHORT_JOB = 10_000  # examples; below it, loading the tiled kernel takes longer than it saves
+
+
+def run(args: Namespace) -> None:
+    device = choose_device(args.device)
+    model, tokenizer, training = load_run(args.checkpoint)
+    if tokenizer is None:
+        raise InputError(f"{args.checkpoint}: has no vocabulary to read a file with")
+    kind = kind_of(model)
+    recipe = Recipe(**training["recipe"]) if training else RECIPES["fast"][kind]  # so that the loss is the run's own
+    examples: Examples
+    if isinstance(model, Seq2Seq):
+        pairs = PairFile(args.file, args.separator)
+        pairs.require_fit(tokenizer, model.config)
+        examples = pair_examples(pairs, tokenizer, model.config, recipe)
+    else:
+        examples = text_examples(read_text(args.file, tokenizer), tokenizer, model.config, recipe)
+    with attention_backend("torch" if len(examples) < SHORT_JOB else "auto"):
+        score = evaluate(model.to(device), examples)
+
+    if args.json:
+        print(json.dumps(measures(score, kind)))
+        return
+    print(headline(score, kind), end="\n\n")
+    rows = [("token accuracy", f"{score.token_accuracy:.2%}", score.correct_tokens, score.tokens)]
+    if kind == "seq2seq":
+        rows.append(("sequence accuracy", f"{score.sequence_accuracy:.2%}", score.correct_sequences, score.sequences))
+    print_table(["measure", "share", "right", "of"], rows)
