@@ -23,9 +23,8 @@ class Profile:
         recording = self._record(self.example)
         self.operations = recording.operations
         self.table = token_table(recording)
-        self.vocabulary = vocabulary or min(
-            convention.classes, convention.classes if self.table is None else len(self.table)
-        )
+        accepted = convention.classes if self.table is None else len(self.table)
+        self.vocabulary = vocabulary or min(convention.classes, accepted)
         self.tolerance = self.coarsest(self.operations)
         self.sizes = {size for operation in self.operations for output in operation.outputs for size in output.shape}
         self.weights = sum(weight.numel() for weight in rig.model.parameters())
@@ -51,10 +50,14 @@ class Profile:
 
     @cached_property
     def special_ids(self) -> list[int]:
-        """Ids that the model singles out, as in `ids != pad`."""
-        compared = [op.args[1] for op in self.operations if op.name in ("eq", "ne", "gt") and op.reads_input]
+        """Ids that may be padding: 0, and any that the model singles out, as in `ids != pad`."""
+        compared = [
+            op.args[-1]
+            for op in self.operations
+            if op.name in ("eq", "ne", "gt") and op.reads_input and op.args[0].numel() == self.example.numel()
+        ]
         padding = [module.padding_idx for module in self.rig.model.modules() if isinstance(module, nn.Embedding)]
-        return sorted({id for id in compared + padding if type(id) is int and 0 <= id < self.vocabulary})
+        return sorted({id for id in (0, *compared, *padding) if type(id) is int and 0 <= id < self.vocabulary})
 
     @cached_property
     def plain_ids(self) -> Tensor:
@@ -129,15 +132,11 @@ class Profile:
             with self.rig.call():
                 outputs.append(self.convention.read(self.convention.call(self.example, targets), *ones.shape))
         if difference(outputs[0], outputs[1], self.tolerance):
-            name = self.convention.call.targets
-            raise InputError(
-                f"the logits depend on `{name}`; for a decoder, check minillm.Adapter(model, seq2seq=model)"
-            )
+            advice = "for a decoder, check minillm.Adapter(model, seq2seq=model)"
+            raise InputError(f"the logits depend on `{self.convention.call.targets}`; {advice}")
 
     def __str__(self) -> str:
-        context = (
-            f"a context of {self.context:,}" if self.context_is_a_limit else f"lengths tried up to {self.context:,}"
-        )
-        order = self.convention.call.sequence_first
-        caveat = " It is sequence-first: if you feed it (B, T), a layer lacks batch_first=True." * order
-        return f"{self.convention}; {self.vocabulary:,} tokens; {context}.{caveat}"
+        context = "a context of" if self.context_is_a_limit else "lengths tried up to"
+        caveat = " It is sequence-first: if you feed it (B, T), a layer lacks batch_first=True."
+        summary = f"{self.convention}; {self.vocabulary:,} tokens; {context} {self.context:,}."
+        return summary + caveat * self.convention.call.sequence_first

@@ -119,7 +119,7 @@ def _awkward_rows(model: Subject) -> Tensor:
     """Rows of one token, and rows that start or end with it, for the tokens that might be padding."""
     plain = model.example()[0]
     rows = [plain]
-    for token in sorted({0, model.profile.vocabulary - 1, *model.profile.special_ids}):
+    for token in sorted({model.profile.vocabulary - 1, *model.profile.special_ids}):
         same = torch.full_like(plain, token)
         rows += [torch.cat([same[:1], plain[1:]]), torch.cat([plain[:-1], same[:1]]), same]
     return torch.stack(rows)

@@ -43,7 +43,7 @@ class Pair:
 
     def with_plain_tokens(self) -> "Pair":
         """Ones, and twos where the inputs differ, if that shows the fault as well."""
-        one, two = (self.model.profile.plain_ids[:3].tolist())[-2:]
+        one, two = self.model.profile.plain_ids[:2].tolist()
         a, b = torch.full_like(self.a, one), torch.full_like(self.b, one)
         return self.or_simpler(
             [replace(self, a=a, b=b.masked_fill(self.a != self.b, two) if a.shape == b.shape else b)]

@@ -48,16 +48,14 @@ class Subject:
     @cached_property
     def convention(self) -> Convention:
         function = self._decode if self.adapter.seq2seq is not None else self.adapter.logits
-        call = Call(self.module, self.module if function is None else function)
-        order = self.adapter.sequence_first
+        call, sequence_first = Call(self.module, self.module), self.adapter.sequence_first
+        if function is not None:  # it takes (B, T), unless we are told otherwise
+            call, sequence_first = Call(self.module, function), bool(sequence_first)
         try:
-            return infer(
-                self.rig, call, False if order is None and function is not None else order, self.adapter.context
-            )
+            return infer(self.rig, call, sequence_first, self.adapter.context)
         except Uncallable as error:
-            raise InputError(
-                f"cannot get logits: {error}\nSay how to call the model with an adapter:\n\n{EXAMPLE}"
-            ) from error
+            advice = f"Say how to call the model with an adapter:\n\n{EXAMPLE}"
+            raise InputError(f"cannot get logits: {error}\n{advice}") from error
 
     @cached_property
     def profile(self) -> Profile:
@@ -77,10 +75,9 @@ class Subject:
     def set(self, training: bool = False, shaken: bool = False, gain: float = 1, float64: bool = False) -> None:
         """Choose the mode, and whether the weights are as given or shaken by noise."""
         self.setting = {"training": training, "shaken": shaken, "gain": gain, "float64": float64}
+        self.tolerance, self.sharpened = self.profile.tolerance, float64  # first, for profiling sets the rig too
         self.rig.set(**self.setting)
         self._recent.cache_clear()
-        self.tolerance = self.profile.tolerance
-        self.sharpened = float64
 
     def tokens(self, rows: int, length: int, seed: int = 0) -> Tensor:
         """Random ids, other than those that the model takes for padding."""
@@ -156,7 +153,7 @@ class Subject:
             output = (self.adapter.loss or self.convention.call.loss)(ids.clone(), labels.clone())
         found = outputs_of(torch.tensor(output) if isinstance(output, float) else output)
         found += outputs_of([value for name, value in vars(self.module).items() if name in ("loss", "last_loss")])
-        per_token = [(B, T) for B, T in [ids.shape, (len(ids), ids.size(1) - 1)]]
+        per_token = [tuple(ids.shape), (len(ids), ids.size(1) - 1)]
         shapes = {(), (1,), *per_token, *((B * T,) for B, T in per_token)}
         return [tensor for tensor in found if tensor.shape in shapes]
 
