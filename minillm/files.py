@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from io import StringIO, TextIOWrapper
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +14,7 @@ from .limits import MAX_FILE_BYTES, MAX_PAIR_LENGTH, InputError, require_length
 from .seq2seq import Seq2SeqConfig
 from .tokenizer import Tokenizer
 
+_PIECE = 1 << 16
 _TITLES = {
     *[("question", "answer"), ("input", "output"), ("source", "target"), ("src", "tgt"), ("prompt", "completion")],
     *[("prompt", "response"), ("问题", "答案"), ("题目", "答案"), ("算式", "答案"), ("输入", "输出")],
@@ -34,7 +36,8 @@ def read_text(path: str | Path, tokenizer: Tokenizer | None = None) -> str:
 def decode_text(stream: BinaryIO, name: str | Path) -> str:
     """UTF-8, without a byte-order mark and with plain line ends."""
     with TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as file:
-        text = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size to check first
+        pieces = iter(lambda: file.read(_PIECE), "")
+        text = "".join(islice(pieces, MAX_FILE_BYTES // _PIECE + 1))  # a pipe has no size to check first
     _require_small(len(text), name)
     # Bytes that are not UTF-8 have become surrogates, and UTF-16 is full of zeros.
     if found := re.search("[\0\udc80-\udcff]", text):
@@ -81,8 +84,8 @@ class PairFile(Sequence[Pair]):
 
     def _split(self, line: str) -> Pair:
         require_length("line", line, MAX_PAIR_LENGTH)
-        if not self.separator:  # the first line decides; beside a tab, an equals sign is text
-            self.separator = "\t" if "\t" in line.strip() and not re.search(r"\t *= *\t", line) else "="
+        if not self.separator:  # the first line decides; beside a tab, "=" is text, unless the tab only lines it up
+            self.separator = "\t" if "\t" in line.strip() and not re.search(r"\t *=", line) else "="
         question, found, rest = line.partition(self.separator)
         question, answer = question.strip(), rest.strip()
         if not found:
@@ -106,8 +109,9 @@ class PairFile(Sequence[Pair]):
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines that are not blank. Unlike `splitlines`, this makes no list."""
     for number, found in enumerate(re.finditer(".*\n?", text), start=1):
-        if found[0].strip():
-            yield number, found[0].rstrip("\n")
+        line = found[0].rstrip("\n").removeprefix("\ufeff")  # joined files keep their byte-order marks
+        if line.strip():
+            yield number, line
 
 
 def _require_small(size: int, name: str | Path) -> None:

@@ -39,7 +39,7 @@ RECIPES = {
             model=_FAST_LM, **_FAST,
         ),
         "seq2seq": Recipe(
-            batch=256, rate=0.03, muon_rate=0.03, decay=0.1, cool_down=0.4, patience=600,
+            batch=256, rate=0.05, muon_rate=0.05, decay=0.1, cool_down=0.4, patience=600,
             model={"width": 32, "reverse_target": True}, **_FAST,
         ),
     },

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..limits import InputError
-from .arguments import parser
+from .arguments import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale says
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")  # torch's; nothing here needs it
     try:
-        args = parser().parse_args(argv)
+        args = parse(sys.argv[1:] if argv is None else argv)
         # Each command is a module with a `run`. Importing it only now keeps torch out of --help.
         status = import_module(f".{args.command}", __name__).run(args)
         sys.stdout.flush()

@@ -1,7 +1,8 @@
 """The commands and their options."""
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -57,7 +58,14 @@ SHARED: dict[str, dict[str, Any]] = {
 }
 
 
-def parser() -> Parser:
+def parse(argv: Sequence[str]) -> Namespace:
+    main, commands = parsers()
+    if argv and argv[0] in commands:  # only a command's own parser lets options stand between its arguments
+        return commands[argv[0]].parse_intermixed_args(argv[1:], Namespace(command=argv[0]))
+    return main.parse_args(argv)
+
+
+def parsers() -> tuple[Parser, dict[str, Parser]]:
     main = Parser(prog="minillm", description="An executable specification of small language models.")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -106,4 +114,4 @@ def parser() -> Parser:
     ablate = command("ablate", "compare the plain, reversed and peek adders", *training[:-1])
     ablate.add_argument("file", nargs="?", type=Path, metavar="FILE", help="default: generated sums")
     ablate.add_argument("--recipe", choices=RECIPES, help="default: both")
-    return main
+    return main, commands.choices

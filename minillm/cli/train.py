@@ -19,7 +19,8 @@ from .progress import note, shown
 from .runs import Run, new_run, resumed_run
 from .tables import headline, measures, print_history
 
-SAVE_EVERY = 1.0  # seconds; longer if saving would otherwise take over a twentieth of the run
+SAVE_EVERY = 1.0  # seconds
+SAVE_SHARE = 0.02  # of the run's time at most, so a large model is saved less often
 
 
 def run(args: Namespace) -> int:
@@ -51,7 +52,7 @@ def _train_and_save(current: Run, args: Namespace) -> bool:
                 break
             if (now := time.monotonic()) > due:
                 current.save(args.out)
-                due = now + max(SAVE_EVERY, 20 * (time.monotonic() - now))
+                due = now + max(SAVE_EVERY, (time.monotonic() - now) / SAVE_SHARE)
         current.save(args.out)
     return not interrupted
 

@@ -1,0 +1,67 @@
+"""When a fast run stops, and on which data it decides."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from minillm import Tokenizer
+from minillm.data import sums
+from minillm.jobs import pairs_job, text_job
+from minillm.recipes import RECIPES, Recipe
+from minillm.schedule import Schedule
+
+RECIPE = Recipe(batch=1, rate=1.0, cool_down=0.5, gain=0.05, patience=600)
+
+
+def end_of(loss, exact=lambda step: 0, per_epoch=100):
+    """Where a run with these held-out curves ends; infinity if it is still going at step 5,000."""
+    history = [
+        {
+            "step": step,
+            "held_out": {"loss_sum": loss(step), "labels": 1, "exact_sequences": exact(step), "sequences": 100},
+        }
+        for step in range(100, 5001, 100)
+    ]
+    return Schedule(RECIPE, per_epoch, history).end
+
+
+def test_a_run_goes_on_for_as_long_as_it_improves():
+    assert end_of(lambda step: step**-0.1) == math.inf  # each doubling gains 6.7%
+    assert end_of(lambda step: 1 / min(step, 1000)) == 2 * 2000
+
+
+def test_a_run_that_learns_nothing_is_given_its_patience_and_a_whole_epoch():
+    assert end_of(lambda step: 1) == 2 * 600
+    assert end_of(lambda step: 1, per_epoch=900) == 2 * 900
+
+
+def test_a_solved_task_cools_down_at_once():
+    assert end_of(lambda step: 1 / step, exact=lambda step: 100 * (step >= 400)) == 2 * 400
+
+
+def test_the_rate_warms_up_falls_slowly_and_cools_to_nothing():
+    schedule = Schedule(replace(RECIPE, steps=2000), 100, [])
+    scales = [schedule.scale(step) for step in (0, 9, 249, 999, 2000)]
+    assert scales == pytest.approx([0.1, 1, 1, 0.5, 0])
+
+
+def test_the_tutorials_rate_is_constant():
+    schedule = Schedule(RECIPES["tutorial"]["lm"], 112, [])
+    assert (schedule.end, schedule.scale(0), schedule.scale(559)) == (560, 1, 1)
+
+
+def test_the_pairs_that_steer_a_run_are_neither_trained_on_nor_reported():
+    job = pairs_job(sums(300), None, RECIPES["fast"]["seq2seq"], seed=0)
+    parts = [part.chosen.tolist() for part in (job.data, job.held_out, job.validation)]
+    assert all(parts)
+    assert sorted(sum(parts, [])) == list(range(300))
+
+
+def test_the_text_that_steers_a_run_is_neither_trained_on_nor_reported():
+    text = "".join(chr(0x4E00 + n) for n in range(1000))
+    job = text_job(text, None, Tokenizer(text, specials=False), RECIPES["fast"]["lm"], seed=0)
+    parts = [part.ids for part in (job.data, job.held_out, job.validation)]
+    assert all(map(len, parts))
+    assert torch.cat(parts).sort().values.tolist() == list(range(1000))
