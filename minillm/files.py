@@ -4,7 +4,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from io import StringIO, TextIOWrapper
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -51,15 +51,16 @@ class PairFile(Sequence[Pair]):
     def __init__(self, path: str | Path, separator: str | None = None) -> None:
         self.path, self.separator = path, separator or ""
         self.cuts, self.lines = array("I", [0]), array("I")
-        joined = StringIO()
+        joined = bytearray()
         for number, line in numbered_lines(read_text(path)):
             try:
                 for side in self._split(line):
-                    self.cuts.append(self.cuts[-1] + joined.write(side))
+                    joined += side.encode()
+                    self.cuts.append(self.cuts[-1] + len(side))
             except InputError as error:
                 raise InputError(f"{path}, line {number}: {error}") from None
             self.lines.append(number)
-        self.text = joined.getvalue()
+        self.text = joined.decode()
         if not self:
             raise InputError(f"{path}: the file holds no pairs")
         if self._starts_with_title():

@@ -7,8 +7,8 @@ from .metrics import Score
 from .recipes import Recipe
 
 WARM_UP = 10  # steps
-FULL_RATE = 250  # steps; after them the rate falls as 1 / √step, or its own noise would hide what is being learnt
-SOLVED = 0.95  # held-out exact match from which cooling down does the rest
+FULL_RATE = 300  # steps; after them the rate falls as 1 / √step, or its own noise would hide what is being learnt
+NEARLY_SOLVED, SOLVED = 0.9, 0.995  # held-out exact match; cooling down usually leads from the one to the other
 
 
 class Schedule:
@@ -16,12 +16,9 @@ class Schedule:
 
     def __init__(self, recipe: Recipe, per_epoch: int, history: list[dict[str, Any]]) -> None:
         self.recipe, self.per_epoch = recipe, per_epoch
-        self.last_round = history[-1]["step"] if history else 0
-        self.end: float = math.inf  # while the held-out score is still improving
-        if recipe.steps or recipe.epochs:
-            self.end = recipe.steps or recipe.epochs * per_epoch
-        elif settled := self._settled_at({row["step"]: Score(**row["held_out"]) for row in history}):
-            self.end = math.ceil(settled / (1 - recipe.cool_down))
+        self.scores = {row["step"]: Score(**row["held_out"]) for row in history}
+        self.last_round = max(self.scores, default=0)
+        self.end = recipe.steps or recipe.epochs * per_epoch or self._own_end()
 
     def scale(self, step: int) -> float:
         if not self.recipe.cool_down:
@@ -35,14 +32,26 @@ class Schedule:
         # Rounds lengthen with the run, so that scoring stays a small part of it.
         return step == self.end or step >= max(self.last_round + min(50, 10 * self.per_epoch), 1.1 * self.last_round)
 
-    def _settled_at(self, scores: dict[int, Score]) -> int | None:
-        """The first round at which the task was solved, or the run's second half had gained too little on its first."""
-        earliest = max(self.recipe.patience, min(self.per_epoch, 10_000))  # an epoch, unless that is very long
-        for step, score in scores.items():
-            before = min((s.loss for at, s in scores.items() if at <= step / 2), default=math.inf)
-            since = min(s.loss for at, s in scores.items() if step / 2 < at <= step)
-            if (step >= FULL_RATE and score.exact_match >= SOLVED) or (
-                step >= earliest and since >= (1 - self.recipe.gain) * before
-            ):
-                return step
-        return None
+    def _own_end(self) -> float:
+        """Infinity while the run is improving. If cooling down early fails to solve the task, the run goes on."""
+        end, bar = math.inf, NEARLY_SOLVED
+        for step, score in self.scores.items():
+            if end == math.inf:
+                if self._has_stalled(step):
+                    return self._cooled_from(step)
+                if step >= FULL_RATE and score.exact_match >= bar:
+                    end = self._cooled_from(step)
+            elif step == end and score.exact_match < SOLVED:
+                end, bar = math.inf, SOLVED
+        return end
+
+    def _cooled_from(self, step: int) -> int:
+        return math.ceil(step / (1 - self.recipe.cool_down))
+
+    def _has_stalled(self, step: int) -> bool:
+        """The second half of the run so far gained too little on the first."""
+        if step < max(self.recipe.patience, min(self.per_epoch, 10_000)):  # an epoch, unless that is very long
+            return False
+        before = min((score.loss for at, score in self.scores.items() if at <= step / 2), default=math.inf)
+        since = min(score.loss for at, score in self.scores.items() if step / 2 < at <= step)
+        return since >= (1 - self.recipe.gain) * before

@@ -41,9 +41,15 @@ def test_a_solved_task_cools_down_at_once():
     assert end_of(lambda step: 1 / step, exact=lambda step: 100 * (step >= 400)) == 2 * 400
 
 
+def test_a_nearly_solved_task_cools_down_and_goes_on_if_that_was_not_enough():
+    assert end_of(lambda step: 1 / step, exact=lambda step: 100 if step >= 600 else 92) == 2 * 300
+    assert end_of(lambda step: 1 / step, exact=lambda step: 100 if step >= 900 else 92) == 2 * 900
+    assert end_of(lambda step: 1 / step, exact=lambda step: 92) == math.inf
+
+
 def test_the_rate_warms_up_falls_slowly_and_cools_to_nothing():
-    schedule = Schedule(replace(RECIPE, steps=2000), 100, [])
-    scales = [schedule.scale(step) for step in (0, 9, 249, 999, 2000)]
+    schedule = Schedule(replace(RECIPE, steps=2400), 100, [])
+    scales = [schedule.scale(step) for step in (0, 9, 299, 1199, 2400)]
     assert scales == pytest.approx([0.1, 1, 1, 0.5, 0])
 
 
