@@ -69,6 +69,7 @@ class Flow(TorchDispatchMode):
         self.attention: list[Softmax] = []
         self._scores: tuple[int, Axis] | None = None  # the last batched product's size and inner axis
         self._softmax: Softmax | None = None
+        self._complex = Axis(2)  # the real and the imaginary part
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -118,6 +119,10 @@ class Flow(TorchDispatchMode):
             self._align(source[:-1], self.axes(inputs[1]))
         elif name in ("view", "_unsafe_view") and first.dtype == output.dtype:
             unify(source, result)
+        elif name == "view_as_complex":
+            self._align(source, [*result, self._complex])
+        elif name == "view_as_real":
+            self._align([*source, self._complex], result)
         elif torch.Tag.pointwise in func.tags or name in ("cat", "masked_fill_", "copy_", "native_layer_norm"):
             for tensor in inputs:
                 self._align(self.axes(tensor), result)

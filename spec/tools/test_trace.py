@@ -237,3 +237,9 @@ def test_the_plot_is_a_png_whatever_the_prompt(checkpoint, tmp_path):
     run(checkpoint, prompt="$1 \n$", plot=tmp_path / "heads.png")
 
     assert (tmp_path / "heads.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_axes_are_followed_through_rotary_positions():
+    model = minillm.DecoderLM(minillm.LMConfig(positions="rotary"))
+    traced = minillm.trace(model, torch.ones(4, 4, dtype=torch.long))
+    assert traced.axes("blocks.0.attention.q") == ("B", "H", "T", "D")
