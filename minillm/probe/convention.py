@@ -112,9 +112,9 @@ def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Exception]) -> 
     if not found:
         errors.append(ValueError(f"for ids of shape {(B, T)} it returns {[tuple(t.shape) for t in outputs]}"))
         return
-    # Beside hidden states, the logits are the tensor that is as wide as the vocabulary.
+    # Beside hidden states, the logits are the tensor whose width is nearest the vocabulary's.
     vocabulary = len(table) if (table := token_table(recording)) is not None else None
-    best = min(found, key=lambda reading: (reading.classes != vocabulary, reading.last_only))
+    best = min(found, key=lambda reading: (abs(reading.classes - (vocabulary or reading.classes)), reading.last_only))
     yield from (r for r in found if (r.classes, r.last_only) == (best.classes, best.last_only))
 
 

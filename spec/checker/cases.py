@@ -51,7 +51,7 @@ def _affordable(model: Subject, cuts: Iterable[Cut], share: float = 1) -> Iterat
     seconds = share * min(2, 0.35 + 1e-8 * model.profile.weights)
     for count, (length, cut) in enumerate(cuts):
         seconds -= model.profile.cost(length)
-        if seconds < 0 and count >= 2:
+        if seconds < 0 and count >= (1 if model.profile.is_large else 2):
             return
         yield length, cut
 

@@ -70,7 +70,7 @@ class Loss:
     def _ignored_id(self) -> int:
         self.model.losses(self.ids, self.ids, around=(recording := Recording(self.ids, values=False)))
         found = [op for op in recording.operations if op.name in ("cross_entropy", "nll_loss", "gather")]
-        self.terms = sum(op.name != "gather" for op in found)
+        self.terms = sum(op.args[0].numel() for op in found if op.name != "gather" and op.args) / self.logits.numel()
         self.location = (found or recording.operations)[-1].location
         return found[-1].kwargs.get("ignore_index", -100) if found else -100
 
@@ -144,8 +144,8 @@ class Loss:
                     cause, shift = "a softmax comes before cross_entropy, which applies its own.", each
             if not (self.reads_labels or shift or self.model.convention.call.targets or self.model.adapter.loss):
                 return NotChecked("the model takes no labels, and the number that it returns may be an auxiliary loss")
-            if self.terms > 1:
-                return NotChecked("the loss is made of several cross-entropies, as in multi-token prediction")
+            if self.terms > 1.5:
+                return NotChecked("the loss scores several sets of logits, as in multi-token prediction")
         labels = (self.labels[0] if self.reads_labels else self.ids) if labels is None else labels
         terms = cross_entropy(self.logits, labels.clamp(min=0), shift)
         right = float(terms[labels.cpu()[:, shift:] != self.ignored].mean())

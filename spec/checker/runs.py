@@ -145,7 +145,7 @@ def unreached(model: Subject, names: list[str]) -> Broken:
     else:
         location, cause = (
             weights.defined_at(model.module, names[0]),
-            "the layer is never called, or its result is dropped.",
+            "the layer is never called, or its result is dropped. If that is meant, freeze it.",
         )
     snippet = model.snippet(f"name = {names[0]!r}", "assert name in run.gradients(run.example())")
     return Broken(f"no gradient reaches {_some(names)}", location, cause=cause, snippet=snippet)
