@@ -24,7 +24,7 @@ def pytest_configure(config):
         if not torch.cuda.is_available():
             raise pytest.UsageError("--device=cuda needs a GPU, and torch finds none")
         torch.backends.cudnn.rnn.fp32_precision = "ieee"  # by default a GRU on CUDA keeps only ten bits
-    harmless = [HealthCheck.too_slow, HealthCheck.function_scoped_fixture]  # `file_of` overwrites its file
+    harmless = [HealthCheck.too_slow, HealthCheck.function_scoped_fixture]  # no fixture here keeps an example's state
     untimed = settings(deadline=None, database=None, report_multiple_bugs=False, suppress_health_check=harmless)
     settings.register_profile("quick", untimed, max_examples=20, derandomize=True)
     settings.register_profile("thorough", untimed, max_examples=200, derandomize=False)

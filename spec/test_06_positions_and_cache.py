@@ -23,7 +23,7 @@ head_sizes = st.sampled_from([2, 4, 6, 8])
 
 @claim("rotary.formula")
 @given(T=sizes, D=head_sizes, start=st.integers(0, 60), dtype=st.sampled_from([torch.float32, torch.bfloat16]))
-@example(T=3, D=4, start=1000, dtype=torch.bfloat16).via("bfloat16 cannot count beyond 256")
+@example(T=3, D=6, start=1000, dtype=torch.bfloat16).via("bfloat16 cannot count beyond 256")
 def test_rotation_turns_each_pair_of_features_by_an_angle_proportional_to_the_position(T, D, start, dtype, device):
     """The pairs are the hands of a clock: fast ones tell neighbours apart, slow ones near from far."""
     x = random_floats(2, 3, T, D, device=device).to(dtype)
@@ -32,7 +32,7 @@ def test_rotation_turns_each_pair_of_features_by_an_angle_proportional_to_the_po
 
     assert turned.dtype == dtype
     assert_close(turned, rotated_by_loop(x, start), within=1e-4 if dtype == torch.float32 else 1e-2)
-    assert_equal(rotate(x)[:, :, 0], x[:, :, 0])
+    assert_close(rotate(x[0].double()), rotated_by_loop(x[0]), within=1e-12)
 
 
 @claim("rotary.relative")

@@ -17,7 +17,7 @@ from minillm.training import evaluate
 
 from .expect import assert_close
 from .ledger import claim
-from .observe import whole
+from .observe import inputs_of, whole
 from .oracles import losses_by_hand
 from .strategies import lm_configs, random_ids, scrambled, sizes, sum_lists
 
@@ -118,6 +118,19 @@ def test_evaluation_scores_every_example_once_without_dropout_in_batches_of_any_
     assert_close(score.loss, losses_by_hand(logits, labels).mean())
     assert (score.correct_tokens, score.tokens) == ((logits.argmax(dim=-1) == labels).sum(), N * 5)
     assert score.sequences == N
+
+
+@claim("val.bounded-batches")
+def test_evaluation_takes_4096_tokens_at_a_time_or_one_row_if_that_is_longer(device):
+    """Memory grows with the tokens in a batch, so a fixed number of rows would not be safe for long ones."""
+    model = scrambled(LMConfig(vocab_size=2, width=2, heads=1, layers=1, context=4097), device)
+    seen = inputs_of(model)
+
+    evaluate(model, Rows(random_ids(model, 4097, 1)))
+    evaluate(model, Rows(random_ids(model, 3, 2048)))
+    evaluate(model, Rows(random_ids(model, 2, 4097)))
+
+    assert [len(ids) for ids in seen] == [4096, 1] + [2, 1] + [1, 1]
 
 
 @claim("val.free-running")

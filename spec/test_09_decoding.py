@@ -175,3 +175,14 @@ def test_answering_gives_one_string_a_question_in_reading_order_without_special_
     answers = answer(model, tokenizer, questions)
 
     assert answers == [tokenizer.decode(row)[:: -1 if backwards else 1] for row in written]
+
+
+@claim("seq.question-limits")
+def test_a_question_that_is_empty_or_too_long_is_refused(device):
+    """The model would answer seven PADs as readily as anything else."""
+    model = scrambled(Seq2SeqConfig(width=5, hidden=6), device)
+
+    with refused("the question is empty"):
+        answer(model, Tokenizer(), "")
+    with refused("the question has 8 characters, but at most 7 fit"):
+        answer(model, Tokenizer(), ["123+567", "123+5678"])

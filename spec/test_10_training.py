@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer
-from minillm.data import IGNORE, Pairs, Rows, random_tokens, sums
+from minillm.data import IGNORE, Pairs, Rows, Windows, random_tokens, sums
 from minillm.metrics import Score
 from minillm.recipes import Recipe
 from minillm.training import Progress, backpropagate, evaluate, train, training_steps
@@ -28,10 +28,11 @@ TWO_EPOCHS = Recipe(batch=3, rate=0.01, epochs=2)  # three steps an epoch
 
 @claim("train.gradient")
 @given(config=lm_configs(dropout=0) | seq2seq_configs(), B=sizes)
+@example(config=replace(TINY, dropout=0), B=1).via("a single label")
 def test_each_step_follows_the_gradient_of_this_batchs_mean_loss_alone(config, B, device):
     """torch adds new gradients to old ones, so the old must be cleared first."""
     model = scrambled(config, device).train()
-    inputs, labels = random_inputs(model, B, 3), random_ids(model, B, 3)
+    inputs, labels = random_inputs(model, B, 2), random_ids(model, B, 2)
     labels[0, 0] = IGNORE
     loss = losses_by_hand(model(*inputs), labels).mean()
     loss.backward()
@@ -54,6 +55,21 @@ def test_training_meets_every_example_once_an_epoch_in_a_new_order_and_validatio
     first, validation, second, _ = torch.cat(seen)[:, 0].view(4, 7).tolist()
     assert sorted(first) == sorted(second) == validation == list(range(7))
     assert first != second
+
+
+@claim("train.fresh-chance")
+def test_the_seed_chooses_the_order_and_each_epoch_has_new_windows_and_new_dropout(device):
+    """A run that is reseeded carelessly drops the same features at every step, and that is no dropout at all."""
+
+    def inputs_seen(examples, seed, part):
+        model = fresh(TINY, device)
+        seen = inputs_of(model.get_submodule(part))
+        train(model, examples, HELD_OUT, Recipe(batch=7, rate=0.0, epochs=2), seed)
+        return seen[0], seen[2]  # the two training steps; between them is a validation
+
+    assert_differs(inputs_seen(DATA, 1, "token_embedding")[0], inputs_seen(DATA, 2, "token_embedding")[0])
+    assert_differs(*inputs_seen(Windows(torch.arange(6), 5), 0, "token_embedding"))
+    assert_differs(*inputs_seen(Rows(DATA.ids[:1]), 0, "head"))
 
 
 @claim("history.per-epoch")
@@ -116,16 +132,15 @@ def test_a_run_can_end_with_the_weights_that_did_best_on_held_out_data(device):
     assert evaluate(model, HELD_OUT).loss == min(losses) < losses[-1]
 
 
-@claim("train.bfloat16")
-def test_bfloat16_products_give_nearly_the_same_gradient_and_leave_the_weights_in_float32():
-    """Three digits are enough for a direction. They are not enough for a weight, which would lose each small step."""
-    model, batch = scrambled(TINY, "cpu"), whole(DATA)
-    loss, gradient = backpropagate(model, batch), gradients_of(model)
+@claim("train.stops-itself")
+def test_a_run_with_no_budget_ends_when_it_stops_improving_and_stays_ended(device):
+    """A step count tuned for one task is wrong for the next. At a rate of 0, nothing ever improves."""
+    model, recipe, progress = fresh(TINY, device), Recipe(batch=7, rate=0.0, cool_down=0.2), Progress()
 
-    assert_close(backpropagate(model, batch, bfloat16=True), loss, within=0.02)
-    assert_close(gradients_of(model), gradient, within=0.03)
-    assert_differs(gradients_of(model), gradient)
-    assert gradients_of(model).dtype == weights_of(model).dtype == torch.float32
+    steps = len(list(islice(training_steps(model, DATA, HELD_OUT, recipe, progress), 100)))
+
+    assert steps < 100
+    assert list(islice(training_steps(model, DATA, HELD_OUT, recipe, progress), 1)) == []
 
 
 @claim("train.nan-stops")

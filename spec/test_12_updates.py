@@ -14,7 +14,7 @@ from minillm.data import Rows, Windows
 from minillm.metrics import Score
 from minillm.optimizer import Optimizer
 from minillm.recipes import Recipe
-from minillm.training import backpropagate, evaluate, train
+from minillm.training import backpropagate, evaluate, summed_over_processes, train
 
 from .expect import assert_close, assert_differs, assert_equal
 from .ledger import claim
@@ -154,3 +154,12 @@ def test_processes_share_a_validation_without_repeating_an_example(batch, proces
 
     assert score.sequences == len(held_out)
     assert_close(score.loss, evaluate(model, held_out).loss)
+
+
+@claim("val.exact-counts")
+def test_counts_are_added_across_processes_without_rounding(monkeypatch):
+    """Processes exchange tensors, and float32 cannot count beyond 16,777,216: a text of 17 MB."""
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "all_reduce", lambda totals: totals.add_(2))  # the other process counted 2
+
+    assert summed_over_processes(2**24 + 1) == [2**24 + 3]

@@ -1,7 +1,10 @@
 """Files: the data that goes in and the checkpoint that comes out. Their odder forms are tried in spec/tools/."""
 
+from fractions import Fraction
+
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, load, save
@@ -33,10 +36,11 @@ def test_a_file_is_read_as_utf_8_and_any_other_encoding_is_refused(file_of):
 
 @claim("checkpoint.round-trip")
 @settings(max_examples=8)
-@given(config=lm_configs() | seq2seq_configs())
-def test_a_loaded_model_gives_the_logits_of_the_saved_one(config, file_of, device):
+@given(config=lm_configs() | seq2seq_configs(), dtype=st.sampled_from([torch.float32, torch.float64]))
+@example(config=LMConfig(vocab_size=7), dtype=torch.float64)
+def test_a_loaded_model_gives_the_logits_of_the_saved_one(config, dtype, file_of, device):
     """Loading builds a new, random model first. If the weights then failed to arrive, it would still run."""
-    model, path = scrambled(config, device), file_of("")
+    model, path = scrambled(config, device).to(dtype), file_of("")
     inputs = random_inputs(model, 2, 4)
 
     save(path, model, None)
@@ -58,16 +62,31 @@ def test_a_wrapped_model_is_saved_under_its_own_weights_names(file_of, device):
         save(path, nn.Linear(1, 1), None)
 
 
-@claim("checkpoint.strict")
-def test_a_checkpoint_that_lacks_a_weight_is_refused(file_of):
-    """A lenient load would leave that weight random, and the model merely bad."""
-    path = file_of("")
+def altered_checkpoint(path, **changes):
     save(path, fresh(LMConfig(vocab_size=7), "cpu"), None)
-    contents = torch.load(path, weights_only=True)
-    del contents["weights"]["head.bias"]
-    torch.save(contents, path)
+    torch.save(torch.load(path, weights_only=True) | changes, path)
+    return path
 
-    with refused("data.txt: damaged checkpoint: Error(s) in loading state_dict for DecoderLM: Missing key"):
+
+@claim("checkpoint.strict")
+def test_a_checkpoint_whose_parts_do_not_fit_together_is_refused(file_of):
+    """A lenient load would leave a missing weight random, and the model merely bad."""
+    for changes, cause in [
+        ({"weights": {"head.bias": torch.zeros(7)}}, "damaged checkpoint: Error(s) in loading state_dict"),
+        ({"vocabulary": {"characters": "ab"}}, "damaged checkpoint: the tokenizer has 6 tokens, but the model 7"),
+        ({"minillm_format": 2}, "checkpoint format 2, but this release reads 1"),
+    ]:
+        with refused(f"data.txt: {cause}"):
+            load(altered_checkpoint(file_of(""), **changes))
+
+
+@claim("checkpoint.only-data")
+def test_loading_builds_nothing_but_tensors_and_plain_data(file_of, monkeypatch):
+    """Unpickling any other object runs code of the file's choosing. This variable would switch torch's default off."""
+    path = altered_checkpoint(file_of(""), training=Fraction(1, 2))
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+
+    with refused("data.txt: not a minillm checkpoint"):
         load(path)
 
 

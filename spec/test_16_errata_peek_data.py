@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from minillm import Seq2SeqConfig, Tokenizer
-from minillm.data import Pairs
+from minillm.data import Pairs, as_question
 from minillm.files import PairFile
 
 from .expect import refused
@@ -92,13 +92,15 @@ def test_decoding_stops_at_the_end_of_the_answer_where_the_tutorial_reads_on():
 
 @claim("vocab.equals-unused")
 def test_the_equals_sign_has_an_id_that_no_example_contains(file_of):
-    """Lines are cut at it, so its row is never trained, yet "1+1=" is accepted. Take the vocabulary from the data."""
-    pairs = PairFile(file_of("1+1=2\n"))
-    tutorials, ours = Tokenizer(), Tokenizer.from_text("".join(pairs[0]))
+    """Lines are cut at it, so its row is never trained. The tutorial would feed it in; we read "1+1=" as "1+1"."""
+    tokenizer, config = Tokenizer(), Seq2SeqConfig()
+    batch = whole(Pairs(PairFile(file_of("1+1=2\n")), tokenizer, config))
+    assert tokenizer.encode("1+1=")[-1] not in torch.cat(batch, dim=1)
 
-    assert tutorials.encode("1+1=")[-1] not in torch.cat(whole(Pairs(pairs, tutorials, Seq2SeqConfig())), dim=1)
-    with refused("the character '=' is not in the vocabulary"):
-        ours.encode("1+1=")
+    assert as_question(" 1+1= ", tokenizer, config) == "1+1"
+    assert as_question("1+1=", tokenizer, Seq2SeqConfig(equals_in_source=True)) == "1+1="
+    with refused("the model has never seen a question with '=' in it"):
+        as_question("=1+1", tokenizer, config)
 
 
 @claim("file.bad-lines-skipped")

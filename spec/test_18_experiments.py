@@ -57,7 +57,7 @@ def test_the_loss_falls_in_each_of_five_epochs_from_about_11_to_about_7(five_epo
 
 @claim("train.nothing-to-learn")
 def test_on_random_tokens_the_falling_loss_only_undoes_a_bad_start(five_epochs, device):
-    """Noise cannot be predicted, so 21 labels of 22 cost at least ln V. A well-initialised model does as well untrained."""
+    """Noise cannot be predicted, so 21 labels of 22 cost at least ln V. A good start does as well with no training."""
     blind_guess = math.log(1000)
     untrained = evaluate(fresh(LMConfig(), device), Rows(random_tokens(1000, 22, 1000, seed=1), filler=0))
 
