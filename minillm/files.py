@@ -1,11 +1,11 @@
 """Reading users' files. What is ambiguous is refused, with the file, the line and the cause."""
 
 import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from io import TextIOWrapper
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,11 +34,13 @@ def read_text(path: str | Path, tokenizer: Tokenizer | None = None) -> str:
 
 
 def decode_text(stream: BinaryIO, name: str | Path) -> str:
-    """UTF-8, without a byte-order mark and with plain line ends."""
+    """UTF-8, without a byte-order mark, with plain line ends, and with each accent joined to its letter."""
+    pieces, length = [], 0
     with TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as file:
-        pieces = iter(lambda: file.read(_PIECE), "")
-        text = "".join(islice(pieces, MAX_FILE_BYTES // _PIECE + 1))  # a pipe has no size to check first
-    _require_small(len(text), name)
+        while piece := file.read(_PIECE) + file.readline(_PIECE):
+            _require_small(length := length + len(piece), name)  # a pipe has no size to check first
+            pieces.append(unicodedata.normalize("NFC", piece))
+    text = "".join(pieces)
     # Bytes that are not UTF-8 have become surrogates, and UTF-16 is full of zeros.
     if found := re.search("[\0\udc80-\udcff]", text):
         raise InputError(f"{name}, line {_line_of(found)}: not UTF-8 text; save it with the encoding UTF-8")
@@ -86,11 +88,15 @@ class PairFile(Sequence[Pair]):
     def _split(self, line: str) -> Pair:
         require_length("line", line, MAX_PAIR_LENGTH)
         if not self.separator:  # the first line decides; beside a tab, "=" is text, unless the tab only lines it up
-            self.separator = "\t" if "\t" in line.strip() and not re.search(r"\t *=", line) else "="
+            self.separator = "=" if "=" in line and ("\t" not in line.strip() or re.search(r"\t *=", line)) else "\t"
+            if self.separator not in line:
+                raise InputError(f"no '=' or tab in {line[:40]!r}; delete a title row, or give --separator")
+            if re.fullmatch(r'".*"\t".*"', line):
+                raise InputError("both sides are in quotes; remove them, or give --separator to keep them as text")
         question, found, rest = line.partition(self.separator)
         question, answer = question.strip(), rest.strip()
         if not found:
-            raise InputError(f"no {self.separator!r} between question and answer in {line[:40]!r} (a title row?)")
+            raise InputError(f"no {self.separator!r} between question and answer in {line[:40]!r}")
         if not question or not answer:
             raise InputError(f"the {'answer' if question else 'question'} is empty")
         if self.separator in answer:

@@ -80,6 +80,8 @@ class Tokenizer:
 
     def as_typed(self, prompt: str) -> str:
         """Reads full-width forms as the known characters, and drops spaces if the vocabulary has none."""
+        if not self.ids.keys() >= set(prompt):
+            prompt = unicodedata.normalize("NFC", prompt)  # as files are read
         folded = "".join(
             c if c in self.ids or not _is_full_width(c) else unicodedata.normalize("NFKC", c) for c in prompt
         )

@@ -7,16 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from minillm import InputError
+from minillm import InputError, Tokenizer
 from minillm.files import PairFile, read_text
 from minillm.limits import MAX_CHARACTERS, MAX_FILE_BYTES, MAX_PAIR_LENGTH
 
 from .commands import ADDER, WRITER, weights_in
 
-CLEAN = "一 加 一=二\n1+2=3\n"
+CLEAN = "一 加 é=二\n1+2=3\n"
 RESAVED = {
     "byte-order mark": lambda text: "\ufeff" + text,
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "separate accents": lambda text: text.replace("é", "e\u0301"),
     "CR": lambda text: text.replace("\n", "\r"),
 }
 RETYPED = RESAVED | {
@@ -34,7 +35,7 @@ RETYPED = RESAVED | {
 
 @pytest.mark.parametrize("form", RETYPED)
 def test_pairs_read_the_same_however_they_were_saved(form, file_of):
-    assert list(PairFile(file_of(RETYPED[form](CLEAN)))) == [("一 加 一", "二"), ("1+2", "3")]
+    assert list(PairFile(file_of(RETYPED[form](CLEAN)))) == [("一 加 é", "二"), ("1+2", "3")]
 
 
 @pytest.mark.parametrize("form", RESAVED)
@@ -50,6 +51,11 @@ def test_the_separator_leaves_no_trace_in_the_model(cli):
     assert torch.equal(weights_in("seq2seq.pt"), weights_in("clean.pt"))
 
 
+def test_a_prompt_joins_its_accents_as_a_file_does():
+    assert Tokenizer("eé").as_typed("e\u0301") == "é"
+    assert Tokenizer("e\u0301").as_typed("e\u0301") == "e\u0301"
+
+
 def test_beside_a_tab_an_equals_sign_is_text(file_of):
     assert list(PairFile(file_of("x+1=3\tx=2\n"))) == [("x+1=3", "x=2")]
 
@@ -63,6 +69,8 @@ def test_beside_a_tab_an_equals_sign_is_text(file_of):
         ("1+1\t2\n1+2=3\n", r"line 2: no '\\t'"),
         ("\nQuestion\tAnswer\n1+1\t2\n", "line 2: looks like a title row"),
         ("式=和\n" + "1+1=2\n" * 11, "line 1: looks like a title row"),
+        ('"1+1"\t"2"\n', "line 1: both sides are in quotes"),
+        ("1+1\t\n", "line 1: the answer is empty"),
         ("1+1=2\n1+2= \n", "line 2: the answer is empty"),
         ("1+1\t2\n\t3\n", "line 2: the question is empty"),
         ("1\t1+1\t2\n", "line 1: more than one"),
