@@ -8,7 +8,7 @@ import torch
 
 from minillm import Seq2SeqConfig, Tokenizer
 from minillm.data import Pairs, as_question
-from minillm.files import PairFile
+from minillm.files import PairFile, read_text
 
 from .expect import refused
 from .ledger import claim
@@ -131,6 +131,7 @@ def test_a_byte_order_mark_is_not_part_of_the_first_question(file_of):
     assert PEEK["files"]["\ufeff1+1=2\n"] == [["\ufeff1+1", "2"]]
 
     assert list(PairFile(file_of("\ufeff1+1=2\n"))) == [("1+1", "2")]
+    assert read_text(file_of("\ufefftext")) == "text"
 
 
 @claim("dataset.unequal-lists")
