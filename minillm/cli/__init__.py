@@ -1,11 +1,13 @@
 """The command line. Exit status: 0 done, 1 a law failed, 2 bad input, 130 interrupted."""
 
+import gc
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from ..limits import InputError
 from .arguments import parse
@@ -18,8 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")  # torch's; nothing here needs it
     try:
         args = parse(sys.argv[1:] if argv is None else argv)
-        # Each command is a module with a `run`. Importing it only now keeps torch out of --help.
-        status = import_module(f".{args.command}", __name__).run(args)
+        status = _import_command(args.command).run(args)
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:
@@ -31,3 +32,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         print(f"minillm: {cause}", file=sys.stderr)
         return 2
+
+
+def _import_command(name: str) -> ModuleType:
+    """Each command is a module with a `run`. Importing it only when it is wanted keeps torch out of --help."""
+    gc.disable()  # collecting among torch's objects, now and at exit, would be a quarter of a short command
+    try:
+        return import_module(f".{name}", __name__)
+    finally:
+        gc.freeze()
+        gc.enable()
