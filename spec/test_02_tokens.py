@@ -142,3 +142,4 @@ def test_a_prompt_may_use_full_width_forms_and_spare_spaces():
     assert Tokenizer().as_typed("１２ ＋　８") == "12+8"
     assert Tokenizer().as_typed("3²") == "3²"
     assert Tokenizer("1１ ").as_typed("1 １") == "1 １"
+    assert Tokenizer("é").as_typed("e\N{COMBINING ACUTE ACCENT}") == "é"  # one letter, as in a file

@@ -162,4 +162,4 @@ def test_counts_are_added_across_processes_without_rounding(monkeypatch):
     monkeypatch.setattr(dist, "is_initialized", lambda: True)
     monkeypatch.setattr(dist, "all_reduce", lambda totals: totals.add_(2))  # the other process counted 2
 
-    assert summed_over_processes(2**24 + 1) == [2**24 + 3]
+    assert summed_over_processes(0.5, 2**24 + 1) == [2.5, 2**24 + 3]
