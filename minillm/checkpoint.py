@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import zipfile
 from dataclasses import asdict
 from pathlib import Path
@@ -43,6 +44,8 @@ def save(
     partial = target.with_name(f".{target.name}.partial")
     try:
         with partial.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)  # a private model stays private
             file.write(packed.getbuffer())
             file.flush()
             os.fsync(file.fileno())

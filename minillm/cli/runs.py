@@ -47,8 +47,8 @@ def resumed_run(args: Namespace) -> Run:
         or replace(recipe, steps=saved.steps) != saved
     ):
         raise InputError(f"{args.out}: was started with another recipe, seed or size; leave those options out")
-    if 0 < recipe.steps < progress.step:
-        raise InputError(f"{args.out}: is at step {progress.step} already, past --steps {recipe.steps}")
+    if recipe.steps != saved.steps and recipe.steps <= progress.step:
+        raise InputError(f"{args.out}: is at step {progress.step} already, so --steps must be more than that")
     source = read_source(args, recipe, progress.seed)
     if source.digest != training["data"]:
         raise InputError(f"{args.out}: was started on other data; give the same FILE, and --val only if it had one")

@@ -78,6 +78,14 @@ def test_a_model_is_replaced_only_when_told_to(cli):
     assert step_in("seq2seq.pt") == 1
 
 
+def test_saving_again_keeps_a_checkpoints_permissions(cli):
+    cli(ADDER)
+    Path("seq2seq.pt").chmod(0o600)
+    private = Path("seq2seq.pt").stat().st_mode
+    cli(f"{ADDER} --steps 4 --resume")
+    assert (step_in("seq2seq.pt"), Path("seq2seq.pt").stat().st_mode) == (4, private)
+
+
 @pytest.mark.parametrize(("save_every", "cause"), [(-1, "weights became NaN"), (99, "loss became nan at step 3")])
 def test_nan_stops_the_run_and_is_never_saved(save_every, cause, cli, after_step, monkeypatch):
     cli(f"{ADDER} --steps 1")
