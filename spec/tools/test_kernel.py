@@ -144,7 +144,8 @@ def test_a_whole_block_of_keys_may_score_minus_infinity():
 def test_what_is_kept_for_the_backward_pass_is_linear_in_length():
     q = torch.randn(1, 1, 1024, 4, requires_grad=True)
 
-    kept = tiled_attention(q, q, q).grad_fn.saved_tensors
+    out = tiled_attention(q, q, q)  # torch 2.10 frees the graph with it
+    kept = out.grad_fn.saved_tensors
 
     assert sum(x.numel() for x in kept) < 5 * q.numel()
 
@@ -178,7 +179,7 @@ def test_several_python_threads_may_call_at_once():
 def test_auto_takes_the_kernel_only_where_it_is_faster():
     def takes_kernel(*shape, **options):
         x = torch.randn(shape, requires_grad=True, **options)
-        return causal_attention(x, x, x).grad_fn.name() == "AttentionBackward"
+        return type(causal_attention(x, x, x).grad_fn).__name__ == "AttentionBackward"
 
     assert takes_kernel(9, 4, 22, 4) == takes_kernel(*LARGE) == suits_processor()
     assert not takes_kernel(64, 4, 1, 32)
