@@ -224,6 +224,8 @@ def test_the_command_traces_a_file(capsys):
     ],
 )
 def test_the_command_refuses_before_it_prints(arguments, cause, checkpoint, capsys):
+    if "plot" in arguments:
+        pytest.importorskip("matplotlib")
     with pytest.raises(InputError, match=cause):
         run(**{"target": checkpoint} | arguments)
 
