@@ -241,14 +241,16 @@ def test_what_cannot_see_into_the_kernel_gets_torchs_or_an_error(transform):
         transform(tiled_attention, q, k, v)
 
 
-@pytest.mark.filterwarnings("ignore")  # torch's own, on tracing
-def test_no_tangent_is_dropped_and_no_result_is_traced_as_a_constant():
-    q = torch.randn(LARGE)
-
+def test_no_tangent_is_dropped():
     with forward_ad.dual_level(), pytest.raises(InputError):
-        tiled_attention(q, q, q)
+        tiled_attention(*torch.randn(3, *LARGE))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has no jit.trace")
+@pytest.mark.filterwarnings("ignore")  # torch's own, on tracing
+def test_no_result_is_traced_as_a_constant():
     with pytest.raises(InputError):
-        torch.jit.trace(tiled_attention, (q, q, q))
+        torch.jit.trace(tiled_attention, tuple(torch.randn(3, *LARGE)))
 
 
 @pytest.mark.slow
