@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from .data import Batch, Examples
 from .decoding import device_of, evaluating, free_run
+from .kernel.shortcuts import shortcut
 from .limits import InputError
 from .metrics import Score, count_labels, score_predictions, summed_loss
 from .optimizer import Moments, Optimizer
@@ -102,11 +103,12 @@ def evaluate(model: nn.Module, examples: Examples, batch: int | None = None) -> 
     """Scores every example once. A seq2seq's accuracy is that of its own free-running answers."""
     score = Score()
     longest = max(part.size(1) for part in examples.batch(torch.tensor([0])))
-    batch = batch or max(1, 4096 // longest)
+    batch = batch or max(1, 2048 // longest)  # larger tensors are mapped afresh each time, which is slower
     with evaluating(model):
+        forward = model if isinstance(model, Seq2Seq) else shortcut(model)  # the same code, with faster products
         for rows in torch.arange(len(examples)).split(batch)[rank() :: _processes()]:
             *inputs, labels = (part.to(device_of(model)) for part in examples.batch(rows))
-            logits = model(*inputs)
+            logits = forward(*inputs)
             score += Score(summed_loss(logits, labels).item(), count_labels(labels))
             if isinstance(model, Seq2Seq):
                 score += score_predictions(free_run(model, inputs[0]), labels, model.config.pad_id)

@@ -63,5 +63,5 @@ def linear(weight: Tensor, bias: Tensor | None, batches: range, x: Tensor) -> Te
     if B in batches and x.shape == (B, 1, weight.shape[1]) and plain(x) and suits_processor():
         return kernel().linear(x.contiguous(), weight, bias)
     if batches and x.numel() * weight.shape[0] > 20_000_000 and plain(x) and torch.backends.mkldnn.is_available():
-        return F.linear(x.to_mkldnn(), weight, bias).to_dense()  # for a prompt: on AMD, twice as fast as the default
+        return F.linear(x.to_mkldnn(), weight, bias).to_dense()  # for long inputs: on AMD, twice as fast as the default
     return F.linear(x, weight, bias)
