@@ -53,7 +53,7 @@ def attention_weights(q: Tensor, k: Tensor) -> Tensor:
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> Tensor:
-    """softmax(q kᵀ / √D + mask) v, for q of shape (B, H, T, D). Every back end gives the same result."""
+    """softmax(q kᵀ / √D + mask) v, for q of shape (B, H, T, D). The back ends agree on finite input."""
     if backend == "auto":
         backend = _default_backend.get()
     if backend == "formula":

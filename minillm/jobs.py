@@ -51,8 +51,13 @@ def pairs_job(pairs: Sequence[Pair], validation_pairs: Sequence[Pair] | None, re
         in_answers.update(answer)
         source_length, target_length = max(source_length, len(question)), max(target_length, len(answer))
     tokenizer = Tokenizer.from_text(in_questions | in_answers | {"="})  # so sums get the peek tutorial's 16 tokens
-    lengths = {"source_length": source_length, "target_length": target_length}
-    config = Seq2SeqConfig(len(tokenizer), equals_in_source="=" in in_questions, **recipe.model | lengths)
+    config = Seq2SeqConfig(
+        len(tokenizer),
+        source_length=source_length,
+        target_length=target_length,
+        equals_in_source="=" in in_questions,
+        **recipe.model,
+    )
     validation = pair_examples(validation_pairs, tokenizer, config, recipe) if validation_pairs else None
     parts = _divide(pair_examples(pairs, tokenizer, config, recipe), validation, recipe, seed, enough=1000)
     torch.manual_seed(seed)
