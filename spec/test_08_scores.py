@@ -121,16 +121,16 @@ def test_evaluation_scores_every_example_once_without_dropout_in_batches_of_any_
 
 
 @claim("val.bounded-batches")
-def test_evaluation_takes_4096_tokens_at_a_time_or_one_row_if_that_is_longer(device):
+def test_evaluation_takes_2048_tokens_at_a_time_or_one_row_if_that_is_longer(device):
     """Memory grows with the tokens in a batch, so a fixed number of rows would not be safe for long ones."""
-    model = scrambled(LMConfig(vocab_size=2, width=2, heads=1, layers=1, context=4097), device)
+    model = scrambled(LMConfig(vocab_size=2, width=2, heads=1, layers=1, context=2049), device)
     seen = inputs_of(model)
 
-    evaluate(model, Rows(random_ids(model, 4097, 1)))
-    evaluate(model, Rows(random_ids(model, 3, 2048)))
-    evaluate(model, Rows(random_ids(model, 2, 4097)))
+    evaluate(model, Rows(random_ids(model, 2049, 1)))
+    evaluate(model, Rows(random_ids(model, 3, 1024)))
+    evaluate(model, Rows(random_ids(model, 2, 2049)))
 
-    assert [len(ids) for ids in seen] == [4096, 1] + [2, 1] + [1, 1]
+    assert [len(ids) for ids in seen] == [2048, 1] + [2, 1] + [1, 1]
 
 
 @claim("val.free-running")

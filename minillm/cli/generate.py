@@ -38,14 +38,16 @@ def _respond(model: Model, tokenizer: Tokenizer | None, prompts: dict[str, str],
     if not prompts:
         raise InputError("no prompt: give some as arguments, or one a line on stdin")
     chosen = {option: getattr(args, option) for option in SAMPLING if getattr(args, option) is not None}
+    if isinstance(model, Seq2Seq) and chosen:
+        raise InputError("a seq2seq gives its one best answer, so it takes no sampling options")
     rows = []
     for place, prompt in prompts.items():
         with blaming(place):
             rows.append(_ids(model, tokenizer, prompt))
 
     if isinstance(model, Seq2Seq):
-        if chosen or tokenizer is None:
-            raise InputError("a seq2seq gives its one best answer, so it takes no sampling options")
+        if tokenizer is None:
+            raise InputError(f"{args.checkpoint}: has no vocabulary to read a question with")
         print(*answer(model, tokenizer, list(prompts.values())), sep="\n", flush=True)
         return
     sampling = SAMPLING | chosen
@@ -59,13 +61,9 @@ def _respond(model: Model, tokenizer: Tokenizer | None, prompts: dict[str, str],
 def _ids(model: Model, tokenizer: Tokenizer | None, prompt: str) -> list[int]:
     if tokenizer is None:  # trained on the decoder tutorial's random tokens
         words = prompt.replace(",", " ").split()
-        if isinstance(model, Seq2Seq) or not all(
-            word.isdecimal() and int(word) < model.config.vocab_size for word in words
-        ):
-            raise InputError(
-                f"the model has no vocabulary; a language model then takes ids below {model.config.vocab_size}"
-            )
-        ids = [int(word) for word in words]
+        ids = [int(word) for word in words if word.isdecimal() and int(word) < model.config.vocab_size]
+        if len(ids) < len(words):
+            raise InputError(f"this model has no vocabulary, so it takes ids below {model.config.vocab_size}")
     elif isinstance(model, Seq2Seq):
         ids = tokenizer.encode(as_question(prompt, tokenizer, model.config))
     else:

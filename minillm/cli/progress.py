@@ -34,10 +34,8 @@ def shown(steps: Iterator[Schedule], progress: Progress, kind: str) -> Iterator[
     """Passes the steps on. The bar has no end until the run has decided on one."""
     columns = rich.progress.BarColumn(20), rich.progress.TimeElapsedColumn(), "{task.description}"
     live = sys.stderr.isatty() and rank() == 0
-    latest = ""
-    with rich.progress.Progress(
-        *columns, console=Console(stderr=True, quiet=not live), transient=True, disable=not live
-    ) as bar:
+    console, latest = Console(stderr=True, quiet=not live), ""
+    with rich.progress.Progress(*columns, console=console, transient=True, disable=not live) as bar:
         task = bar.add_task("", total=None)
         for schedule in steps:
             if not progress.losses:  # a round has just ended
