@@ -25,9 +25,9 @@ class Examples(Protocol):
     def batch(self, rows: Tensor, epoch: int = 0) -> Batch: ...
 
 
-def batches(examples: Examples, size: int) -> Iterator[Batch]:
-    """Every example once, in order."""
-    return map(examples.batch, torch.arange(len(examples)).split(size))
+def batches(examples: Examples, size: int, rank: int = 0, processes: int = 1) -> Iterator[Batch]:
+    """Every example once, in order. Several processes take the batches in turn."""
+    return map(examples.batch, torch.arange(len(examples)).split(size)[rank::processes])
 
 
 def next_token_labels(ids: Tensor, filler: int = IGNORE) -> Tensor:

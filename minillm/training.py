@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from .data import Batch, Examples
+from .data import Batch, Examples, batches
 from .decoding import device_of, evaluating, free_run
 from .kernel.shortcuts import shortcut
 from .limits import InputError
@@ -106,8 +106,8 @@ def evaluate(model: nn.Module, examples: Examples, batch: int | None = None) -> 
     batch = batch or max(1, 2048 // longest)  # larger tensors are mapped afresh each time, which is slower
     with evaluating(model):
         forward = model if isinstance(model, Seq2Seq) else shortcut(model)  # the same code, with faster products
-        for rows in torch.arange(len(examples)).split(batch)[rank() :: _processes()]:
-            *inputs, labels = (part.to(device_of(model)) for part in examples.batch(rows))
+        for parts in batches(examples, batch, rank(), _processes()):
+            *inputs, labels = (part.to(device_of(model)) for part in parts)
             logits = forward(*inputs)
             score += Score(summed_loss(logits, labels).item(), count_labels(labels))
             if isinstance(model, Seq2Seq):

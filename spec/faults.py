@@ -241,9 +241,9 @@ FAULTS = [
           "moments.get(name, zeros)", "zeros"),
     Fault("mean-of-the-processes-means", "train.any-division", "training.backpropagate",
           "count_labels(batch[-1])", "count_labels(labels) * _processes()"),
-    Fault("validation-repeats-examples", "val.any-division", "training.evaluate",
+    Fault("validation-repeats-examples", "val.any-division", "data.batches",
           "torch.arange(len(examples))",
-          "(torch.arange(len(examples) + -len(examples) % _processes()) % len(examples))"),
+          "(torch.arange(len(examples) + -len(examples) % processes) % len(examples))"),
 
     # Checkpoints
     Fault("wrapper-prefix-saved", "checkpoint.wrapped", "checkpoint.save",
