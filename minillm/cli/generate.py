@@ -8,13 +8,13 @@ import torch
 
 from ..attention import attention_backend
 from ..checkpoint import Model, load
-from ..data import as_question
 from ..decoding import answer, generate
 from ..files import decode_text, numbered_lines
 from ..limits import InputError, blaming
 from ..seq2seq import Seq2Seq
 from ..tokenizer import Tokenizer
 from .guards import choose_device
+from .prompts import read_prompt
 
 SAMPLING: dict[str, Any] = {"max_new_tokens": 200, "temperature": 0.8, "top_k": None, "top_p": None}
 SHORT_JOB = 10_000  # tokens; below it, loading the tiled kernel takes longer than it saves
@@ -59,15 +59,10 @@ def _respond(model: Model, tokenizer: Tokenizer | None, prompts: dict[str, str],
 
 
 def _ids(model: Model, tokenizer: Tokenizer | None, prompt: str) -> list[int]:
-    if tokenizer is None:  # trained on the decoder tutorial's random tokens
-        words = prompt.replace(",", " ").split()
-        ids = [int(word) for word in words if word.isdecimal() and int(word) < model.config.vocab_size]
-        if len(ids) < len(words):
-            raise InputError(f"this model has no vocabulary, so it takes ids below {model.config.vocab_size}")
-    elif isinstance(model, Seq2Seq):
-        ids = tokenizer.encode(as_question(prompt, tokenizer, model.config))
-    else:
-        ids = tokenizer.encode(tokenizer.as_typed(prompt))
-    if not ids:
-        raise InputError("the prompt is empty")
+    if tokenizer is not None:
+        return tokenizer.encode(read_prompt(prompt, model, tokenizer))
+    words = prompt.replace(",", " ").split()  # the model was trained on the decoder tutorial's random tokens
+    ids = [int(word) for word in words if word.isdecimal() and int(word) < model.config.vocab_size]
+    if not ids or len(ids) < len(words):
+        raise InputError(f"this model has no vocabulary, so it takes ids below {model.config.vocab_size}")
     return ids

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checkpoint import load
-from ..data import as_question, encode_questions, next_token_labels, random_tokens, teacher_inputs
+from ..data import encode_questions, next_token_labels, random_tokens, teacher_inputs
 from ..decoding import free_run
 from ..limits import InputError
 from ..lm import DecoderLM, LMConfig
@@ -21,6 +21,7 @@ from ..probe.trace import Trace, trace
 from ..seq2seq import Seq2Seq, Seq2SeqConfig
 from .attention_plot import plot_attention
 from .guards import require_drawable
+from .prompts import read_prompt
 
 
 def run(args: Namespace) -> None:
@@ -65,12 +66,10 @@ def _checkpoint_trace(path: Path, prompt: str | None) -> tuple[Trace, list[str] 
         ids = random_tokens(1, length, model.config.vocab_size, seed=0)
     elif tokenizer is None:
         raise InputError(f"{path} has no vocabulary to read a prompt with")
-    elif not (text := tokenizer.as_typed(prompt)):
-        raise InputError("the prompt is empty")
     elif isinstance(model, Seq2Seq):
-        ids = encode_questions([as_question(text, tokenizer, model.config)], tokenizer, model.config)
+        ids = encode_questions([read_prompt(prompt, model, tokenizer)], tokenizer, model.config)
     else:
-        ids = torch.tensor([tokenizer.encode(text)])
+        ids = torch.tensor([tokenizer.encode(read_prompt(prompt, model, tokenizer))])
 
     if isinstance(model, Seq2Seq):
         return trace(model, ids, teacher_inputs(free_run(model, ids), model.config.bos_id)), None
