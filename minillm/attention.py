@@ -53,7 +53,10 @@ def attention_weights(q: Tensor, k: Tensor) -> Tensor:
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> Tensor:
-    """softmax(q kᵀ / √D + mask) v, for q of shape (B, H, T, D). The back ends agree on finite input."""
+    """softmax(q kᵀ / √D + mask) v, for q of shape (B, H, T, D). The back ends agree, up to rounding."""
+    if not q.size(-2) <= k.size(-2) == v.size(-2):
+        lengths = f"{q.size(-2)} queries, {k.size(-2)} keys and {v.size(-2)} values"
+        raise InputError(f"attention needs a key and a value for each query, but got {lengths}")
     if backend == "auto":
         backend = _default_backend.get()
     if backend == "formula":
@@ -64,10 +67,19 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> 
         return attended
     if backend not in ("torch", "auto"):
         raise InputError(f"backend must be auto, formula, torch or tiled, not {backend!r}")
+    return fused_attention(q, k, v)
+
+
+def fused_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """torch's kernel, kept away from three cases that it gets wrong."""
     T, S = q.size(-2), k.size(-2)
+    if 1 in q.stride()[:-1]:  # it scrambles the output of queries that overlap in memory
+        q = q.contiguous()
     # is_causal takes the queries for the first T positions, which is wrong after a cache.
-    mask = causal_mask(T, S, q.device).to(q.dtype) if 1 < T < S else None
-    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=T == S)
+    # With fewer keys than a vector register holds, and no mask, NaN comes out as 0.
+    if 1 < T < S or (S < 16 and q.is_cpu):
+        return F.scaled_dot_product_attention(q, k, v, causal_mask(T, S, q.device).to(q.dtype))
+    return F.scaled_dot_product_attention(q, k, v, is_causal=T == S)
 
 
 @contextmanager

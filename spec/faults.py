@@ -56,7 +56,7 @@ FAULTS = [
           "-math.inf", "-1e4"),
     Fault("first-query-sees-nothing", "attn.rows-sum-to-one", "attention.causal_mask",
           "S - T + 1", "S - T"),
-    Fault("fused-kernel-not-causal", "model.causal", "attention.causal_attention",
+    Fault("fused-kernel-not-causal", "model.causal", "attention.fused_attention",
           "is_causal=T == S", "is_causal=False"),
     Fault("mask-overflows-float16", "attn.half-precision", "attention.attention_weights",
           "scores + mask", "scores + mask.isinf() * torch.tensor(-1e9).to(q.dtype)"),
@@ -119,10 +119,10 @@ FAULTS = [
           "return logits", "return logits.transpose(0, 1)"),
 
     # The KV cache
-    Fault("is-causal-after-a-cache", "attn.cached-keys", "attention.causal_attention",
-          "mask, is_causal=T == S", "is_causal=True", backend="torch"),
-    Fault("no-mask-after-a-cache", "cache.any-chunking", "attention.causal_attention",
-          "1 < T < S", "False", backend="torch"),
+    Fault("is-causal-after-a-cache", "attn.cached-keys", "attention.fused_attention",
+          "causal_mask(T, S, q.device).to(q.dtype)", "is_causal=True", backend="torch"),
+    Fault("no-mask-after-a-cache", "cache.any-chunking", "attention.fused_attention",
+          "1 < T < S or (S < 16 and q.is_cpu)", "False", backend="torch"),
     Fault("positions-restart-after-a-cache", "cache.any-chunking", "lm.DecoderLM.forward",
           "torch.arange(start, end,", "torch.arange(end - start,"),
     Fault("rotation-restarts-after-a-cache", "cache.any-chunking", "attention.SelfAttention.forward",

@@ -3,6 +3,7 @@
 Read tiles.py first. It is built on products.py and vectors.py, and reaches torch through workers.py and launch.py.
 """
 
+import warnings
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -22,8 +23,11 @@ def tiled_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         shapes = ", ".join(str(tuple(x.shape)) for x in (q, k, v))
         raise InputError(f"q must be (B, H, T, D), and k and v (B, H, S, D) with S >= T, not {shapes}")
     if not kernel():
-        raise InputError("the tiled back end needs numba: install minillm-spec with its `fast` extra")
-    return kernel().attend(q, k, v) if q.numel() else q @ k.mT @ v
+        raise InputError("the tiled back end needs numba, in working order: install minillm-spec with its `fast` extra")
+    attended = kernel().attend(q, k, v) if q.numel() else q @ k.mT @ v
+    if attended is None:
+        raise InputError("the tiled back end takes plain float32 CPU tensors, whose numbers are in memory")
+    return attended
 
 
 def tiled_if_faster(q: Tensor, k: Tensor, v: Tensor) -> Tensor | None:
@@ -38,10 +42,10 @@ def tiled_if_faster(q: Tensor, k: Tensor, v: Tensor) -> Tensor | None:
         if T > 256 or torch.float64 in (q.dtype, k.dtype, v.dtype):
             return None
         q, k, v = q.float(), k.float(), v.float()
-    if not (unobserved(q, k, v) and fitting(q, k, v) and suits_processor()):
+    if not (unobserved(q, k, v) and fitting(q, k, v) and suits_processor() and kernel()):
         return None
     attended = kernel().attend(q, k, v)
-    return attended.to(torch.get_autocast_dtype("cpu")) if autocast else attended
+    return attended.to(torch.get_autocast_dtype("cpu")) if autocast and attended is not None else attended
 
 
 def fitting(q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -77,7 +81,7 @@ def suits_processor() -> bool:
         from numba import config
 
         from .vectors import FEATURES
-    except ImportError:
+    except Exception:  # no numba, or one that does not run here
         return False
     return "+avx2" in FEATURES and "+fma" in FEATURES and not config.DISABLE_JIT  # type: ignore[attr-defined]
 
@@ -86,5 +90,8 @@ def suits_processor() -> bool:
 def kernel() -> Any:
     try:
         return import_module(".launch", __name__)
-    except ImportError:
+    except ModuleNotFoundError:
+        return None
+    except Exception as error:  # such as a damaged cache file, or a torch whose thread pool cannot be found
+        warnings.warn(f"minillm's kernel did not load, so torch's is used: {error!r}", stacklevel=1)
         return None

@@ -60,8 +60,8 @@ def kernel_batches(weight: Tensor, bias: Tensor | None) -> range:
 
 def linear(weight: Tensor, bias: Tensor | None, batches: range, x: Tensor) -> Tensor:
     B = x.shape[0]
-    if B in batches and x.shape == (B, 1, weight.shape[1]) and plain(x) and suits_processor():
-        return kernel().linear(x.contiguous(), weight, bias)
+    if B in batches and x.shape == (B, 1, weight.shape[1]) and suits_processor() and kernel():
+        return kernel().linear(x, weight, bias)
     if batches and x.numel() * weight.shape[0] > 20_000_000 and plain(x) and torch.backends.mkldnn.is_available():
         return F.linear(x.to_mkldnn(), weight, bias).to_dense()  # for long inputs: on AMD, twice as fast as the default
     return F.linear(x, weight, bias)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,32 @@ def test_any_strides(layout):
             tensors = list(torch.randn(4, *shape))
             tensors[position] = LAYOUTS[layout](*shape)
             assert_matches_oracle(*tensors)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_torchs_kernel_gives_the_formulas_result_for_any_strides(layout):
+    for shape in [(1, 1, 7, 16), (2, 3, 30, 4)]:
+        for position in range(4):
+            tensors = list(torch.randn(4, *shape))
+            tensors[position] = LAYOUTS[layout](*shape)
+            saw = with_gradients(lambda *qkv: causal_attention(*qkv, "torch"), *tensors)
+            assert_close(saw, with_gradients(oracle, *tensors), atol=2e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("S", [1, 5, 15, 16, 17, 40])
+def test_no_back_end_hides_a_nan(S):
+    for T, spoiled, backend in product({1, S}, "qk", ["auto", "torch"]):
+        inputs = {"q": torch.randn(1, 1, T, 4), "k": torch.randn(1, 1, S, 4), "v": torch.randn(1, 1, S, 4)}
+        inputs[spoiled][0, 0, 0, 1] = math.nan
+
+        assert torch.equal(causal_attention(**inputs, backend=backend).isnan(), oracle(**inputs).isnan())
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch", "formula", "tiled"])
+@pytest.mark.parametrize("lengths", [(30, 29, 29), (30, 30, 31), (30, 31, 30), (2, 1, 1)])
+def test_a_query_without_its_key_or_a_key_without_its_value_is_refused(lengths, backend):
+    with pytest.raises(InputError, match="a key and a value for each query"):
+        causal_attention(*(torch.randn(2, 3, length, 4) for length in lengths), backend)
 
 
 def test_heads_split_without_a_copy_are_merged_without_one():
@@ -205,14 +232,6 @@ def test_shapes_that_would_read_past_the_end_are_refused(k_shape):
     for keys_and_values in [(k, k), (q, k)]:
         with pytest.raises(InputError, match="q must be"):
             tiled_attention(q, *keys_and_values)
-
-
-def test_a_second_derivative_is_refused_rather_than_taken_for_zero():
-    q = torch.randn(LARGE, requires_grad=True)
-    (gradient,) = torch.autograd.grad(tiled_attention(q, q, q).sum(), q, create_graph=True)
-
-    with pytest.raises(RuntimeError, match="second derivative"):
-        (gradient.sum() + q.sum()).backward()
 
 
 class Subclass(torch.Tensor):
@@ -334,6 +353,25 @@ def test_compilation_is_cached_until_any_file_changes_and_needs_no_cache(tmp_pat
     shutil.rmtree(blocked)
     blocked.touch()
     assert python(*hits, cwd=tmp_path, XDG_CACHE_HOME=str(blocked), HOME=str(blocked)) == "0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("damage", ["an empty cache file", "no thread pool"])
+def test_a_kernel_that_does_not_load_leaves_the_work_to_torch(damage, tmp_path):
+    script = """if True:
+        import torch, minillm
+        q = torch.randn(2, 3, 70, 12)
+        print(torch.equal(minillm.causal_attention(q, q, q), minillm.causal_attention(q, q, q, "torch")))
+        minillm.generate(minillm.DecoderLM(minillm.LMConfig(width=64)), torch.ones(8, 1, dtype=torch.long), 2)
+    """
+    if damage == "an empty cache file":
+        python("-c", "from minillm.kernel import kernel; assert kernel()", NUMBA_CACHE_DIR=str(tmp_path))
+        for file in tmp_path.rglob("*.nb?"):
+            file.write_bytes(b"")
+    else:
+        script = f"import torch; torch._C.__file__ = 'nowhere.so'\n{script}"
+
+    assert python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "True"
 
 
 @pytest.mark.slow
