@@ -33,8 +33,7 @@ def refused(message):
     __tracebackhide__ = True
     try:
         yield
-    except Exception as error:
-        matches = isinstance(error, InputError) and str(error).startswith(message)
-        assert matches, f"saw {error!r}, should be InputError({message!r})"
+    except InputError as error:  # any other error is a crash, which no claim may count as its own failure
+        assert str(error).startswith(message), f"saw {error!r}, should be InputError({message!r})"
     else:
         raise AssertionError(f"saw no error, should be InputError({message!r})")

@@ -207,8 +207,8 @@ FAULTS = [
     # Tokenizer, data files and the split
     Fault("unknown-character-dropped", "tok.unknown-dropped", "tokenizer.Tokenizer.encode",
           "else text)]", "else text) if token in self.ids]"),
-    Fault("unknown-character-is-a-key-error", "tok.unknown-dropped", "tokenizer.Tokenizer.encode",
-          "except KeyError", "except IndexError"),
+    Fault("unknown-character-read-as-zero", "tok.unknown-dropped", "tokenizer.Tokenizer.encode",
+          "self.ids[token]", "self.ids.get(token, 0)"),
     Fault("decodes-past-the-end", "decode.no-stop", "tokenizer.Tokenizer.decode",
           "in before_end", "in tokens"),
     Fault("read-in-a-legacy-encoding", "file.utf-8", "files.decode_text",

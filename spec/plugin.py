@@ -3,6 +3,7 @@
 from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
+from traceback import walk_tb
 
 import pytest
 import torch
@@ -121,8 +122,14 @@ def _one_example(test, fault):
         try:
             test(*args, **kwargs)
         except (AssertionError, pytest.fail.Exception) as failure:
-            if fault:
+            if fault and _is_the_specifications_own(failure):
                 raise Caught from failure
             raise
 
     return seeded
+
+
+def _is_the_specifications_own(failure):
+    """An `assert` inside the code under test, or inside torch, is a crash."""
+    *_, (frame, _) = walk_tb(failure.__traceback__)
+    return not isinstance(failure, AssertionError) or frame.f_globals["__package__"].startswith(__package__)

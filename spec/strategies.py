@@ -74,3 +74,12 @@ def random_inputs(model, B, T):
 
 def random_floats(*shape, device):
     return torch.randn(shape).to(device)
+
+
+def has_float64(device):
+    """Apple's GPU has none."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True

@@ -134,11 +134,12 @@ def test_every_layer_has_its_own_weights_and_each_gets_a_gradient(config, device
     """One block used twice, or blocks kept in a plain list, still run, and the loss still falls."""
     model = scrambled(config, device)
 
-    model(random_ids(model, 2, 8)).square().sum().backward()
-
     first, second = ({id(weight) for weight in block.parameters()} for block in model.blocks)
     assert first.isdisjoint(second), "saw weights shared between layers, should be none"
     assert first | second <= set(map(id, model.parameters())), "saw weights that an optimizer would never get"
+
+    model(random_ids(model, 2, 8)).square().sum().backward()
+
     assert [name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()] == []
 
 

@@ -16,6 +16,7 @@ from itertools import combinations
 import torch
 
 from minillm.probe import scores, weights
+from minillm.probe.convention import is_written_batch_first
 from minillm.probe.leak import difference
 from minillm.probe.operations import REARRANGING
 
@@ -38,8 +39,14 @@ def test_no_position_sees_the_future(model):
             tried += [ids.size(1)] * pair.runs()
 
     model.set(shaken=True)
+    if model.shifts_its_target:  # then a step must not see its own label either
+        for labels, changed, step in cases.changed_labels(model):
+            if (pair := Pair(model, labels, changed, upto=step + 1)).gap():
+                raise leaks.own_label(pair)
     if not leaks.could_have_shown(model):
         raise NotChecked("there is no earlier prediction that a later token could have moved")
+    if model.doubt > 1e-4:
+        raise NotChecked(f"later tokens move earlier logits by {model.doubt:.2g}: a leak or rounding, without float64")
     return f"{len(tried)} changed futures, up to length {max(tried):,}, moved no earlier position in either mode"
 
 
@@ -62,12 +69,20 @@ def test_the_rows_of_a_batch_are_independent(model):
         raise NotChecked("the model takes one row at a time")
     for training in (False, True):
         model.set(shaken=True, training=training)
+        model.require(model.example())
         for ids in cases.some_batches(model):
             pairs = [Pair(model, ids, leaks.other_rows_changed(model, ids, row), row) for row in (0, -1)]
             if not (training or model.profile.random_in_eval):  # a row's random draws depend on its place
                 pairs.append(Pair(model, ids, ids[-1:], row=-1))
             for pair in filter(Pair.gap, pairs):
                 raise leaks.row_leak(pair)
+    if (
+        model.convention.call.sequence_first
+        and not model.adapter.sequence_first
+        and is_written_batch_first(model.module)
+    ):
+        cause = "a layer lacks batch_first=True. If (T, B) is meant, say Adapter(model, sequence_first=True)."
+        raise Doubtful("it reads ids as (T, B), but its source speaks of (B, T)", leaks.first_mixer(model), cause=cause)
     return "a row is the same alone and beside any others"
 
 
@@ -112,6 +127,7 @@ def test_outputs_and_gradients_are_finite(model):
     """One NaN in one gradient spoils every weight at the next step, even if it comes from a row of padding."""
     for training in (False, True):
         model.set(training=training)
+        model.require(model.example())
         for ids, affordable in cases.awkward_inputs(model):
             if runs.is_spoiled(model.logits(ids)):
                 raise runs.spoiled_output(model, ids)
@@ -173,7 +189,7 @@ def test_every_weight_gets_a_gradient(model):
         missing = {weight: name for weight, name in missing.items() if weight not in reached[-1]}
         if not missing:
             return "every trainable weight gets one"
-    optional = weights.optional(model.module, reached)
+    optional = weights.optional(model.module, reached, model.profile.operations)
     if names := [name for weight, name in missing.items() if weight not in optional]:
         raise runs.unreached(model, names)
     return f"every trainable weight gets one, but for {len(missing)} in experts that no token chose"
@@ -212,7 +228,7 @@ def test_a_built_in_loss_is_the_cross_entropy_of_the_logits(model):
     fit = loss.as_cross_entropy()
     if not fit:
         raise loss.wrong()
-    if not loss.reads_labels and fit.shift == 0:
+    if not loss.reads_labels and fit.shift == 0 and not model.shifts_its_target:
         raise loss.wrong("each token is scored against itself: the labels are not shifted.", shift=1)
     if fit.scale_is(fit.count, len(loss.ids), fit.count / len(loss.ids), 1 / math.log(2)):
         raise Doubtful(f"the loss is {fit.scale:.3g} times the mean cross-entropy: a sum, or in bits", loss.location)
@@ -254,23 +270,24 @@ def test_a_cache_changes_nothing_however_the_text_is_cut(model):
     if model.adapter.cached is None:
         raise NotChecked("needs an adapter with `cached`")
     model.set(shaken=True)
-    tried = 0
+    tried = []
     for ends in cases.chunkings(model):
         ids = model.tokens(min(2, model.convention.rows), ends[-1])
         gap = caches.gap(model, ids, ends)
         if gap:
             raise caches.stale(model, ids, ends, gap)
-        tried += gap is not None and len(ends) > 1
+        if gap is not None and len(ends) > 1:
+            tried.append(ends[-1])
     if not tried:
         raise NotChecked("the model refused every second chunk")
-    return f"{tried} ways of cutting a text agree with one pass"
+    return f"{len(tried)} ways of cutting a text, up to length {max(tried):,}, agree with one pass"
 
 
 @law("source", follows_from=("finite",))
 def test_a_decoder_uses_its_source(model):
     """A decoder that ignores its encoder still learns what answers look like, so its loss falls a long way."""
-    if model.adapter.seq2seq is None:
-        raise NotChecked("needs an adapter with `seq2seq`")
+    if not model.convention.call.source:
+        raise NotChecked("the model reads no source")
     model.set(shaken=True)
     before, after = model.with_two_sources()  # only the last row's source differs
     lines = "before, after = run.with_two_sources()", "moved = (before - after).abs().amax((1, 2)) > 1e-5"
@@ -304,16 +321,17 @@ def test_attention_scores_are_divided_by_the_root_of_the_head_width(model):
 def test_the_first_loss_is_near_ln_v(model):
     """A fresh model should know that it knows nothing. One that starts confident spends its first steps unlearning."""
     logits = model.logits(model.example()).float().log_softmax(-1)
-    loss, uniform = (
-        -float(logits[logits > -1e3].mean()),
-        math.log(logits.size(-1)),
-    )  # the mean over every possible label
+    loss = -float(logits[~(logits < -1e3)].mean())  # over every label that is not banned
+    uniform = math.log(logits.size(-1))
+    if not math.isfinite(loss):
+        raise Doubtful(f"the loss on random labels is {loss}")
     if loss > 1.5 * uniform + 1:
-        raise Doubtful(
-            f"the loss on random labels is {loss:.1f}, where ln V is {uniform:.1f}; ignore this after training",
-            weights.tied_at(model.module),
-            cause="the output layer is tied to an embedding of unit variance. Initialise it with a std near 0.02.",
-        )
+        message = f"the loss on random labels is {loss:.1f}, where ln V is {uniform:.1f}; ignore this after training"
+        table = model.profile.table
+        if table is not None and weights.second_use(model.profile.operations, table) and table.std() > 0.1:
+            cause = "the output layer is tied to an embedding of large variance. Initialise it with a std near 0.02."
+            raise Doubtful(message, weights.tied_at(model.module), cause=cause)
+        raise Doubtful(message, cause="the output layer starts with large weights, or its input is not normalised.")
     return f"{loss:.2f} on random labels; ln V is {uniform:.2f}"
 
 

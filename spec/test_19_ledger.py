@@ -52,11 +52,21 @@ import pytest
 from spec.faults import FAULTS, Fault
 edits = {"real": ("+ 1", "+ 2"), "harmless": ("+ 1", "+ 2 - 1"), "stale": ("+ 7", "+ 8"), "crashing": ("+ 1", "/ 0")}
 FAULTS[:] = [Fault(name, "mask.upper-triangle", "attention.causal_mask", *edit) for name, edit in edits.items()]
-pytest.main(["spec/test_01_essentials.py", "-v", "-k", "catches", "-p", "no:cacheprovider"])
+FAULTS += [Fault(name, "config.limits", "limits.require_choice", "raise InputError", f"raise {name}")
+           for name in ("KeyError", "AssertionError")]
+chapters = "spec/test_01_essentials.py", "spec/test_15_errata_decoder.py"
+pytest.main([*chapters, "-v", "-k", "catches", "-p", "no:cacheprovider"])
 """
     output = subprocess.run([sys.executable, "-c", script], cwd=FOLDER.parent, capture_output=True, text=True).stdout
 
-    for outcome in ("real] PASSED", "harmless] FAILED", "stale] FAILED", "crashing] FAILED"):
+    for outcome in (
+        "real] PASSED",
+        "harmless] FAILED",
+        "stale] FAILED",
+        "crashing] FAILED",
+        "KeyError] FAILED",
+        "AssertionError] FAILED",
+    ):
         assert outcome in output
 
 

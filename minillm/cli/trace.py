@@ -16,7 +16,8 @@ from ..limits import InputError
 from ..lm import DecoderLM, LMConfig
 from ..probe.adapter import Adapter
 from ..probe.convention import example_inputs
-from ..probe.loading import load_target, one_line
+from ..probe.crash import one_line
+from ..probe.loading import load_target
 from ..probe.trace import Trace, trace
 from ..seq2seq import Seq2Seq, Seq2SeqConfig
 from .attention_plot import plot_attention
@@ -100,5 +101,5 @@ def _source_trace(target: str) -> Trace:
         inputs = example_inputs(model)
     try:
         return trace(model, *inputs)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{target}: the model raised {one_line(error)}") from error

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .crash import Crash, their_code
 from .operations import tensors_in
 
-TARGETS = r"targets?|(lm_)?labels?|y[bs]?|tgt|next_tokens|(target|label)_(ids|seq|tokens)"
+TARGETS = r"targets?|(lm_)?labels?|y[bs]?|tgt|trg|next_tokens|(target|label|tgt|trg)_(ids|seq|tokens|tensor)"
 COUNTER = r"(batch_(idx|index|nb)|(current_|global_)?(epoch|step)|iter\w*|start\w*|offset)"
 STATE = r"(prev_|init_|initial_)?(hidden\w*|\w*states?|hx?|h_?0|hc|mems?|\w*cache|past\w*)"
 
@@ -26,6 +28,7 @@ class Call:
     function: Callable  # the model, or an adapter's function
     sequence_first: bool = False
     needs_targets: bool = False  # only given targets does it return every position
+    source: tuple[int, ...] | None = None  # for a decoder: what its encoder reads, while the ids are its targets
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -46,21 +49,38 @@ class Call:
         return next((each.name for each in self.extras if re.fullmatch(TARGETS, each.name.lower())), None)
 
     def __call__(self, ids: Tensor, targets: Tensor | None = None) -> Any:
-        return self.function(self._laid_out(ids), **self._keywords(ids, targets))
+        if self.source:
+            return self.decode(self.sources(ids), ids)
+        with their_code():
+            return self.function(self._laid_out(ids), **self._keywords(ids, targets))
+
+    def sources(self, ids: Tensor) -> Tensor:
+        return torch.tensor(self.source, device=ids.device).repeat(len(ids), 1)
+
+    def decode(self, sources: Tensor, ids: Tensor) -> Any:
+        with their_code():
+            if self.needs_targets:
+                return self.function(self._laid_out(sources), **self._keywords(sources, ids))
+            return self.function(self._laid_out(sources), self._laid_out(ids))
 
     def loss(self, ids: Tensor, targets: Tensor) -> Any:
         """What the model returns when it is given targets: by `forward` or, if that takes none, by a loss method."""
         methods = (getattr(self.model, name, None) for name in ("loss", "compute_loss", "get_loss", "loss_fn"))
         method = next(filter(inspect.ismethod, methods), None)
-        if self.targets or not method or self.function is not self.model:
+        if self.targets or self.source or not method or self.function is not self.model:
             return self(ids, targets)
-        first, *rest = inspect.signature(method).parameters
+        first, *rest = list(inspect.signature(method).parameters) or [""]
         given = outputs_of(self(ids))[0] if re.match(r"logit|log_prob|pred|out|score", first) else self._laid_out(ids)
-        takes_targets = rest and re.fullmatch(TARGETS, rest[0])
-        return method(given, self._laid_out(targets)) if takes_targets else method(given)
+        if rest and re.fullmatch(TARGETS, rest[0]) and _accepts(method, 2):
+            with their_code():
+                return method(given, self._laid_out(targets))
+        with suppress(Crash), their_code():  # what else it takes is only a guess, so a crash is not its fault
+            return method(given)
+        return None
 
     def positional(self, ids: Tensor) -> tuple:
-        keywords = self._keywords(ids, None)
+        ids, targets = (self.sources(ids), ids) if self.source else (ids, None)
+        keywords = self._keywords(ids, targets)
         count = max((index + 1 for index, each in enumerate(self.extras) if each.name in keywords), default=0)
         return self._laid_out(ids), *(keywords.get(each.name, each.default) for each in self.extras[:count])
 
@@ -96,10 +116,17 @@ class Call:
     def __str__(self) -> str:
         given = [each.name for each in self.extras if each.default is each.empty or self._is_passed(each.name)]
         ids = "ids of shape (T, B)" if self.sequence_first else "ids of shape (B, T)"
-        return f"{'model' if self.function is self.model else 'the adapter'}({', '.join([ids, *given])})"
+        arguments = ["a source", ids.replace("ids", "a target")] if self.source else [ids, *given]
+        return f"{'model' if self.function is self.model else 'the adapter'}({', '.join(arguments)})"
 
     def _is_passed(self, name: str) -> bool:
         return self.needs_targets and name == self.targets
+
+
+def _accepts(function: Callable, count: int) -> bool:
+    with suppress(TypeError):
+        return bool(inspect.signature(function).bind(*range(count)))
+    return False
 
 
 def _is_given(name: str) -> bool:

@@ -6,6 +6,7 @@ Axes: B batch, T length, V vocabulary.
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -16,9 +17,10 @@ from torch import Tensor, nn
 from minillm.limits import InputError
 
 from .arguments import Call, outputs_of
+from .crash import Crash
+from .leak import difference
 from .lengths import declared_lengths
-from .loading import one_line
-from .operations import Recording, raised_at, source_of_class
+from .operations import Recording, source_of_class
 from .rig import Rig
 
 # An axis named "BT" is the two flattened. Layouts with no T hold the last position only.
@@ -51,7 +53,7 @@ class Convention:
         shape = tuple(math.prod(sizes[letter] for letter in axis) for axis in self.layout)
         found = [tensor for tensor in outputs_of(output) if tensor.shape == shape]
         if not found:
-            raise ValueError(f"the output holds no logits of shape {shape}")
+            raise Crash(ValueError(f"the output holds no logits of shape {shape}"))
         order = "".join(self.layout).replace("1", "")
         unflattened = found[0].reshape([sizes[letter] for letter in order])
         return unflattened.permute([order.index(axis) for axis in "BTV" if axis in order]).reshape(B, -1, self.classes)
@@ -62,31 +64,75 @@ class Convention:
 
 
 def example_inputs(model: nn.Module) -> tuple:
-    """Arguments on which an unknown language model runs: `model(*example_inputs(model))`."""
+    """Arguments on which an unknown language model runs. It is moved to the device that its `forward` expects."""
     rig = Rig(model)
-    with rig.holding():
-        convention = infer(rig, Call(model, model))
+    convention = infer(rig, Call(model, model))
+    if rig.moved:
+        model.to(rig.device)
     return convention.call.positional(_some_ids(convention.rows, convention.length, rig.device))
 
 
+def some_source(model: nn.Module) -> tuple[int, ...]:
+    """Seven ids that every table has, away from the ends, where the special tokens are."""
+    size = min((len(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)), default=2)
+    return tuple((size // 2 + place % 3) % size for place in range(7))
+
+
 def infer(rig: Rig, call: Call, sequence_first: bool | None = None, length: int | None = None) -> Convention:
-    """Try batch sizes and lengths until one fits. Leaves the rig's weights shaken."""
+    """A script's `forward` may name a device, and count on the model being moved there later. So that is tried too."""
+    try:
+        with rig.holding():
+            return _infer(rig, call, sequence_first, length)
+    except Uncallable:
+        if not (device := _other_device(rig, call)):
+            raise
+    rig.move_to(device)
+    with rig.holding():
+        return _infer(rig, call, sequence_first, length)
+
+
+def _other_device(rig: Rig, call: Call) -> torch.device | None:
+    ids = _some_ids(3, 5, rig.device)
+    with rig.holding(), rig.call(), Recording(ids, values=False) as recording, suppress(Crash):
+        call(ids)
+    return next((device for device in recording.devices if device.type not in ("cpu", "meta")), None)
+
+
+def _infer(rig: Rig, call: Call, sequence_first: bool | None, length: int | None) -> Convention:
+    """Try batch sizes and lengths until one fits."""
     rig.set(shaken=True)
     orders = [False, True] if sequence_first is None else [sequence_first]
     lengths = [length] if length else [5, *declared_lengths(rig.model), 8, 16, 32, 64, 128, 256, *range(4, 64), 3, 2]
-    errors: list[Exception] = []
+    if call.targets and not call.source and _reads_its_targets(rig, call, lengths[:8]):
+        call = replace(call, needs_targets=True, source=some_source(rig.model))
+    errors: list[Crash] = []
     shapes = [(B + (B == T), T) for T in dict.fromkeys(lengths) for B in (3, 1)]
     for B, T in [*shapes, (lengths[0], lengths[0])]:  # with its axes confused, a model may take only square inputs
         calls = [replace(call, sequence_first=order) for order in orders]
         readings = [reading for each in calls for reading in _readings(rig, each, B, T, errors)]
-        if not any(not reading.last_only for reading in readings) and call.targets:  # targets may unlock the rest
-            calls = [replace(each, needs_targets=True) for each in calls]
+        if not any(not reading.last_only for reading in readings) and call.targets and not call.source:
+            calls = [replace(each, needs_targets=True) for each in calls]  # targets may unlock the other positions
             unlocked = [reading for each in calls for reading in _readings(rig, each, B, T, errors)]
             readings = [reading for reading in unlocked if not reading.last_only] or readings or unlocked
         if chosen := _choose(rig, readings, forced=sequence_first is not None):
             return chosen
-    error = errors[0] if errors else ValueError("its rows are not independent in any layout")
-    raise Uncallable(f"{call} raised {one_line(error)}" + (f" at {place}" if (place := raised_at(error)) else ""))
+    crash = errors[0] if errors else Crash(ValueError("its rows are not independent in any layout"))
+    raise Uncallable(f"{call} raised {crash}" + (f" at {crash.location}" if crash.location else ""))
+
+
+def _reads_its_targets(rig: Rig, call: Call, lengths: list[int]) -> bool:
+    """`forward(source, target)` looks like `forward(ids, targets)`, but there the target moves more than a loss."""
+    for length in lengths:
+        ids, runs = _some_ids(3, length, rig.device), []
+        with suppress(Crash):
+            for targets in (torch.ones_like(ids), torch.ones_like(ids), torch.zeros_like(ids)):
+                with rig.call():
+                    runs.append([output for output in outputs_of(call(ids, targets)) if output.numel() > ids.numel()])
+            return any(
+                first.shape == other.shape and first.equal(again) and difference(first, other, 1e-3)
+                for first, again, other in zip(*runs, strict=False)
+            )
+    return False
 
 
 def _some_ids(B: int, T: int, device: torch.device) -> Tensor:
@@ -94,14 +140,14 @@ def _some_ids(B: int, T: int, device: torch.device) -> Tensor:
     return (torch.arange(B * T, device=device).view(B, T) % T != 3).long()
 
 
-def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Exception]) -> Iterator[Convention]:
+def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Crash]) -> Iterator[Convention]:
     """The conventions that fit the shape of what the model returns."""
     ids = _some_ids(B, T, rig.device)
     try:
         with rig.call(), Recording(ids, values=False) as recording:
             outputs = outputs_of(call(ids))
-    except Exception as error:
-        errors.append(error)
+    except Crash as crash:
+        errors.append(crash)
         return
     found = []
     for tensor, layout in product(outputs, LAYOUTS):
@@ -109,13 +155,27 @@ def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Exception]) -> 
         if tensor.dim() == len(layout) and (V := tensor.size(layout.index("V"))) > 1:
             sizes[layout.index("V")] = V
             found += [Convention(call, layout, V, B, T)] if list(tensor.shape) == sizes else []
+    vocabulary = len(table) if (table := token_table(recording)) is not None else None
+    found = [reading for reading in found if reading.classes == vocabulary or _holds_when_shorter(rig, reading)]
     if not found:
-        errors.append(ValueError(f"for ids of shape {(B, T)} it returns {[tuple(t.shape) for t in outputs]}"))
+        errors.append(Crash(ValueError(f"for ids of shape {(B, T)} it returns {[tuple(t.shape) for t in outputs]}")))
         return
     # Beside hidden states, the logits are the tensor whose width is nearest the vocabulary's.
-    vocabulary = len(table) if (table := token_table(recording)) is not None else None
     best = min(found, key=lambda reading: (abs(reading.classes - (vocabulary or reading.classes)), reading.last_only))
     yield from (r for r in found if (r.classes, r.last_only) == (best.classes, best.last_only))
+
+
+def _holds_when_shorter(rig: Rig, reading: Convention) -> bool:
+    """An axis may have the size T by chance: four steps over 16 tokens are not 16 steps over four."""
+    B, T = reading.rows, reading.length - 1
+    try:
+        with rig.call():
+            output = reading.call(_some_ids(B, T, rig.device))
+    except Crash:
+        return True
+    with suppress(Crash):
+        return reading.read(output, B, T) is not None
+    return T < 2
 
 
 def token_table(recording: Recording) -> Tensor | None:
@@ -137,7 +197,7 @@ def _choose(rig: Rig, readings: list[Convention], forced: bool) -> Convention | 
     if forced or not best.call.sequence_first:
         return best
     batch_first = next((reading for reading in readings if not reading.call.sequence_first), None)
-    if batch_first and _meant_batch_first(rig, best):
+    if batch_first and _positions_run_along_the_batch(rig, best):
         return batch_first
     return best if stray[best] < 0.02 and best.rows > 1 else batch_first
 
@@ -151,20 +211,27 @@ def _stray(rig: Rig, reading: Convention) -> float:
     return float(moved[1:].max() / moved.max()) if len(moved) > 1 and moved.any() else 0.0
 
 
-def _meant_batch_first(rig: Rig, reading: Convention) -> bool:
-    """A layer that lacks batch_first=True acts sequence-first, but the code around it gives the intention away."""
+def _positions_run_along_the_batch(rig: Rig, reading: Convention) -> bool:
+    """A layer that lacks batch_first=True acts sequence-first, but a table of positions gives the intention away."""
     logits = _logits(rig, reading, torch.ones(reading.rows, reading.length, dtype=torch.long, device=rig.device))
-    positions_run_along_the_batch = (logits - logits[:1]).abs().max() > 0.02 * logits.std()
-    source = source_of_class(rig.model).lower()
+    return bool((logits - logits[:1]).abs().max() > 0.02 * logits.std())
+
+
+def is_written_batch_first(model: nn.Module) -> bool:
+    """Whether the names and comments in its source speak of (B, T), and never of (T, B)."""
+    source = source_of_class(model).lower()
     batch, time = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
 
     def names(first: str, second: str) -> bool:
         size = r" *= *\w+\.(size\(|shape\[)"
         return bool(re.search(rf"{first}, *{second}\b|{first}{size}0|{second}{size}1", source))
 
-    return bool(positions_run_along_the_batch) or (names(batch, time) and not names(time, batch))
+    return names(batch, time) and not names(time, batch)
 
 
 def _logits(rig: Rig, reading: Convention, ids: Tensor) -> Tensor:
-    with rig.call():
-        return reading.logits(ids).float()
+    try:
+        with rig.call():
+            return reading.logits(ids).float()
+    except Crash as crash:
+        raise Uncallable(f"{reading.call} raised {crash} on some ids, though not on others") from crash

@@ -12,6 +12,8 @@ import torch
 
 from minillm.limits import InputError
 
+from .crash import one_line
+
 
 def load_target(target: str) -> Any:
     """Run the file as a module and evaluate NAME in it.
@@ -39,20 +41,19 @@ def load_target(target: str) -> Any:
         sys.argv = command_line
 
 
-def one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-
-
 def _import(path: Path) -> ModuleType:
     """Import a file so that it finds its siblings, whether it imports them as a script or as part of a package."""
     root = path.parent
     while (root / "__init__.py").is_file():
         root = root.parent
-    sys.path[:0] = {str(path.parent), str(root)} - set(sys.path)
+    package = path.parent.relative_to(root).parts
+    hides_its_package = package and any(path.with_name(package[0] + ending).exists() for ending in ("", ".py"))
+    folders = [str(root), str(path.parent)] if hides_its_package else [str(path.parent), str(root)]
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])
 
     module = ModuleType(f"_minillm_target_{path.stem}")  # never the file's own name: it may be token.py
     module.__file__ = str(path)
-    module.__package__ = ".".join(path.parent.relative_to(root).parts)
+    module.__package__ = ".".join(package)
     sys.modules[module.__name__] = module  # dataclasses and inspect look it up
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module

@@ -20,6 +20,7 @@ REARRANGING = {
     *("mT", "contiguous", "clone", "to", "float", "type_as", "expand", "expand_as", "getitem", "split", "chunk"),
     *("unbind", "dropout"),
 }
+_MODE_METHODS = ("__torch_function__", "__torch_dispatch__")
 _TORCH, _PROBE = (str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
 
 
@@ -54,10 +55,18 @@ class Recording(TorchFunctionMode):
     def __init__(self, ids: Tensor, values: bool = True) -> None:
         self.ids, self.keeps_values = ids, values
         self.operations: list[Operation] = []
+        self.last_arguments: tuple = ()
         self.makers: dict[int, Operation] = {}
+
+    @property
+    def devices(self) -> list[torch.device]:
+        """Those that the operations' results are on, and the arguments of the last call, even if it raised."""
+        results = [operation.outputs for operation in self.operations]
+        return [tensor.device for tensor in tensors_in([results, self.last_arguments])]
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self.last_arguments = args
         result = func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         name = (func.__self__.__name__ if name == "__get__" else name).strip("_")
@@ -84,7 +93,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 def _caller(frame: FrameType | None) -> str | None:
-    while frame and (frame.f_code.co_filename.startswith(_TORCH) or frame.f_code.co_name == "__torch_function__"):
+    while frame and (frame.f_code.co_filename.startswith(_TORCH) or frame.f_code.co_name in _MODE_METHODS):
         frame = frame.f_back
     if not frame or frame.f_code.co_filename.startswith(_PROBE):
         return None

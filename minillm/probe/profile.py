@@ -1,14 +1,14 @@
 """What a few calls reveal of a model: its vocabulary, its context, its precision and its cost."""
 
+import re
 from contextlib import suppress
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from minillm.limits import InputError
-
 from .convention import Convention, token_table
+from .crash import Crash, their_code
 from .leak import difference
 from .lengths import LONGEST, Cost, declared_lengths, longest_taken
 from .operations import Operation, Recording
@@ -26,6 +26,7 @@ class Profile:
         accepted = convention.classes if self.table is None else len(self.table)
         self.vocabulary = vocabulary or min(convention.classes, accepted)
         self.tolerance = self.coarsest(self.operations)
+        self.is_quantized = any(re.search("_dynamic$|^quantized_", operation.name) for operation in self.operations)
         self.sizes = {size for operation in self.operations for output in operation.outputs for size in output.shape}
         self.weights = sum(weight.numel() for weight in rig.model.parameters())
         self.is_large = self.weights > 20_000_000
@@ -33,8 +34,6 @@ class Profile:
         self.random_in_eval = bool(difference(self._with_dropout(0), self._with_dropout(1), self.tolerance))
         self.states = self._last_states() if convention.last_only else None
         self._measure_context(context)
-        if convention.call.needs_targets:
-            self._refuse_a_decoder()
 
     @staticmethod
     def tolerance_of(dtype: torch.dtype) -> float:
@@ -71,9 +70,10 @@ class Profile:
         from_the_end, order = self.states
         with Recording(ids, values=False) as recording:
             self.convention.logits(ids)
-        found = recording.operations[from_the_end].outputs[0].permute(order)
-        if found.shape[:2] != ids.shape:
-            raise ValueError("the model crops its input")
+        with their_code():  # at this length it may run other operations
+            found = recording.operations[from_the_end].outputs[0].permute(order)
+            if found.shape[:2] != ids.shape:
+                raise ValueError("the model crops its input")
         return found
 
     def _last_states(self) -> tuple[int, list[int]] | None:
@@ -95,7 +95,7 @@ class Profile:
             return self.convention.logits(self.example)
 
     def _takes(self, length: int) -> bool:
-        with suppress(Exception), self.rig.call():
+        with suppress(Crash), self.rig.call():
             self.predictions(self.example.new_ones(self.fewest_rows, length), states=True)
             return True
         return False
@@ -123,17 +123,6 @@ class Profile:
         hints = [size for size in (*self.declared, *tables) if self.cost(size) < seconds + (size <= 4096)]
         guess = next((size for size in (1040, 520, 260, 130, 65) if self.cost(size) < seconds / 2), 32)
         return max([guess, *(size for size in hints if size <= LONGEST)])
-
-    def _refuse_a_decoder(self) -> None:
-        """`forward(source, target)` looks like `forward(ids, targets)`, but there the target is an input."""
-        ones, zeros = torch.ones_like(self.example), torch.zeros_like(self.example)
-        outputs = []
-        for targets in (ones, zeros):
-            with self.rig.call():
-                outputs.append(self.convention.read(self.convention.call(self.example, targets), *ones.shape))
-        if difference(outputs[0], outputs[1], self.tolerance):
-            advice = "for a decoder, check minillm.Adapter(model, seq2seq=model)"
-            raise InputError(f"the logits depend on `{self.convention.call.targets}`; {advice}")
 
     def __str__(self) -> str:
         context = "a context of" if self.context_is_a_limit else "lengths tried up to"

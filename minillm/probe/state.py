@@ -5,18 +5,26 @@ A deep copy would be simpler, but it is no isolation: a lambda in the copy still
 
 import random
 import sys
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import SimpleNamespace
+from array import array
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain
+from operator import is_
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from minillm.devices import seed_device
+
+Undo = Callable[[], object]
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = set(vars(nn.Module()))
-_LONGEST = 10_000  # a longer list or dict is a vocabulary or a data set
+_CONTAINERS = (OrderedDict, dict, list, deque, set, bytearray, array)
+_LONGEST = 10_000  # a longer list, dict or array is a vocabulary or a data set
 
 
 def members(model: nn.Module) -> Iterator[tuple[str, Any]]:
@@ -35,7 +43,7 @@ def members(model: nn.Module) -> Iterator[tuple[str, Any]]:
         elif isinstance(value, (list, tuple, deque, dict)) and len(value) <= _LONGEST:
             inside = value if isinstance(value, dict) else {str(index): item for index, item in enumerate(value)}
         elif _is_plain_object(value) and depth < 2:  # deep enough for a cache, not for a whole trainer
-            inside, depth = vars(value), depth + 1
+            inside, depth = getattr(value, "__dict__", {}) | _slots(value), depth + 1
         else:
             continue
         queue.extend((f"{path}.{name}".lstrip("."), item, depth) for name, item in inside.items())
@@ -43,7 +51,14 @@ def members(model: nn.Module) -> Iterator[tuple[str, Any]]:
 
 def _is_plain_object(value: object) -> bool:
     foreign = type(value).__module__.partition(".")[0] in sys.stdlib_module_names and type(value) is not SimpleNamespace
-    return hasattr(value, "__dict__") and not (foreign or isinstance(value, (Tensor, type)))
+    has_attributes = hasattr(value, "__dict__") or hasattr(value, "__slots__")
+    return has_attributes and not (foreign or isinstance(value, (Tensor, type)))
+
+
+def _slots(value: object) -> dict[str, Any]:
+    declared = (item for cls in type(value).__mro__ if "__slots__" in vars(cls) for item in vars(cls).items())
+    names = (name for name, slot in declared if isinstance(slot, MemberDescriptorType))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -51,53 +66,140 @@ def is_weight(tensor: Tensor) -> bool:
 
 
 def tensors(model: nn.Module) -> list[Tensor]:
-    return [value for _, value in members(model) if isinstance(value, Tensor) and value.layout == torch.strided]
+    found = (value for _, value in members(model) if isinstance(value, Tensor))
+    return [tensor for tensor in found if tensor.layout == torch.strided and not tensor.is_meta]
 
 
-class Snapshot:
-    """The model's attributes, buffers and generators and, if asked, its weights and their gradients."""
+class Copies:
+    """Points each of a model's tensors at a copy. The original memory is never written, so nothing can spoil it."""
 
-    def __init__(self, model: nn.Module, weights: bool) -> None:
-        self.containers: list[tuple[Any, Any]] = []
-        self.generators: list[tuple[torch.Generator, Tensor]] = []
-        for _, value in members(model):
-            if isinstance(value, torch.Generator):
-                self.generators.append((value, value.get_state()))
-            elif isinstance(value, nn.Module):
-                for names in filter(_plain, (vars(value), *(getattr(value, registry) for registry in _REGISTRIES))):
-                    self.containers.append((names, names.copy()))
-            elif _plain(value):
-                self.containers.append((value, value.copy()))
-            elif _is_plain_object(value):
-                self.containers.append((vars(value), vars(value).copy()))
-        saved = [tensor for tensor in tensors(model) if weights or not is_weight(tensor)]
-        self.tensors = [(tensor, tensor.data, tensor.detach().clone()) for tensor in saved]
-        self.gradients = [(tensor, tensor.grad, tensor.requires_grad) for tensor in saved if is_weight(tensor)]
+    def __init__(self, model: nn.Module) -> None:
+        self.originals = {tensor: tensor.data for tensor in tensors(model)}
+        self.gradients = [(tensor, tensor.grad, tensor.requires_grad) for tensor in self.originals if is_weight(tensor)]
+        users = Counter(map(_memory_of, self.originals.values()))
+        self.shared = {memory for memory, count in users.items() if memory and count > 1}
+        self.copies: dict[Tensor, Tensor] = {}
 
-    def restore(self) -> None:
-        for container, items in self.containers:
-            if _identities(container) != _identities(items):
-                container.clear()
-                (container.update if isinstance(container, dict) else container.extend)(items)
-        for generator, state in self.generators:
-            generator.set_state(state)
-        for tensor, storage, values in self.tensors:
-            if tensor.data_ptr() != storage.data_ptr() or tensor.shape != storage.shape:
-                tensor.data = storage
-            if not torch.equal(storage, values):
-                overwrite(tensor, values)
-        for tensor, gradient, trainable in self.gradients:
-            tensor.grad = gradient
-            if tensor.requires_grad != trainable:
-                tensor.requires_grad = trainable
+    def renew(self) -> None:
+        """Gives the copies the original values, and no gradients."""
+        memories: dict[Any, torch.UntypedStorage] = {}
+        for tensor, original in self.originals.items():
+            with torch.inference_mode(tensor.is_inference()):
+                if (memory := _memory_of(original)) in self.shared:  # views and ties go on sharing, in one copy
+                    if memory not in memories:
+                        memories[memory] = original.untyped_storage().clone()
+                    layout = original.storage_offset(), original.shape, original.stride()
+                    tensor.data = original.new_empty(0).set_(memories[memory], *layout)  # type: ignore[call-overload]
+                elif tensor in self.copies:
+                    tensor.data = self.copies[tensor].copy_(original)
+                else:
+                    tensor.data = self.copies[tensor] = original.clone()
+        for weight, _, trainable in self.gradients:
+            _set_gradient(weight, None, trainable)
+
+    def undos(self) -> list[Undo]:
+        """These move pointers only, so they work when memory is full or a GPU has failed."""
+        values = [partial(setattr, tensor, "data", original) for tensor, original in self.originals.items()]
+        return [*values, *(partial(_set_gradient, *each) for each in self.gradients)]
 
 
-def _plain(value: Any) -> bool:
-    return isinstance(value, (list, deque, dict)) and len(value) <= _LONGEST
+def _memory_of(tensor: Tensor) -> tuple[torch.device, int] | None:
+    is_plain = type(tensor) is Tensor and not tensor.is_quantized and tensor.numel()
+    return (tensor.device, tensor.untyped_storage().data_ptr()) if is_plain else None
 
 
-def _identities(container: Any) -> list[int]:
-    return list(map(id, container.values() if isinstance(container, dict) else container))
+def _set_gradient(weight: Tensor, gradient: Tensor | None, trainable: bool) -> None:
+    weight.grad = gradient
+    if weight.requires_grad != trainable:
+        weight.requires_grad = trainable
+
+
+def attribute_undos(model: nn.Module, thorough: bool) -> list[Undo]:
+    """What puts back all but the tensors' values. Unless `thorough`, hooks and long collections are left out."""
+    undos: list[Undo] = []
+    for _, value in members(model):
+        containers = [value]
+        if isinstance(value, nn.Module):
+            containers = [vars(value), *map(vars(value).get, _BOOKKEEPING if thorough else _REGISTRIES)]
+            if thorough:  # TorchScript keeps its mode elsewhere
+                undos.append(partial(setattr, value, "training", value.training))
+        elif _is_plain_object(value):
+            containers.append(getattr(value, "__dict__", None))
+            undos += [partial(object.__setattr__, value, *slot) for slot in _slots(value).items()]
+        undos += filter(None, (_undo_of(container, thorough) for container in containers))
+    return undos
+
+
+def _undo_of(value: Any, thorough: bool) -> Undo | None:
+    if base := next((base for base in _CONTAINERS if isinstance(value, base)), None):
+        return partial(_refill, value, base, list(_items(value, base))) if thorough or len(value) <= _LONGEST else None
+    if isinstance(value, torch.Generator):
+        return partial(value.set_state, value.get_state())
+    if type(value) is random.Random:
+        return partial(value.setstate, value.getstate())
+    if not (numpy := sys.modules.get("numpy")) or not type(value).__module__.startswith("numpy"):
+        return None
+    if isinstance(value, numpy.ndarray) and value.flags.writeable and (thorough or value.size <= _LONGEST):
+        return partial(_refill_array, value, value.copy())
+    if isinstance(value, numpy.random.RandomState):
+        return partial(value.set_state, value.get_state())
+    if isinstance(value, numpy.random.Generator):
+        return partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+    return None
+
+
+def _items(container: Any, base: Any) -> Iterator[Any]:
+    """A dict's keys and values alternate."""
+    return chain.from_iterable(base.items(container)) if issubclass(base, dict) else base.__iter__(container)
+
+
+def _refill(container: Any, base: Any, items: list) -> None:
+    """Through the built-in class, as a subclass may refuse to be changed."""
+    now = list(_items(container, base))
+    if len(now) == len(items) and all(map(is_, now, items)):
+        return
+    if base is array:
+        container[:] = array(container.typecode, items)
+        return
+    base.clear(container)
+    if issubclass(base, dict):
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            base.__setitem__(container, key, value)
+    else:
+        (base.update if base is set else base.extend)(container, items)
+
+
+def _refill_array(numbers: Any, saved: Any) -> None:
+    if numbers.tobytes() != saved.tobytes():  # it may be a file mapped into memory
+        numbers[...] = saved
+
+
+def buffer_undos(model: nn.Module) -> list[Undo]:
+    """What puts back the values of the tensors that are not weights."""
+    buffers = (tensor for tensor in tensors(model) if not is_weight(tensor))
+    return [partial(_refill_tensor, tensor, tensor.data, tensor.detach().clone()) for tensor in buffers]
+
+
+def _refill_tensor(tensor: Tensor, memory: Tensor, values: Tensor) -> None:
+    if tensor.data_ptr() != memory.data_ptr() or tensor.shape != memory.shape:
+        tensor.data = memory
+    if not torch.equal(memory, values):
+        overwrite(tensor, values)
+
+
+def undo_all(undos: list[Undo]) -> None:
+    """In order and to the end, whichever of them fails and however often Ctrl-C is pressed."""
+    done, interruption = 0, None
+    while done < len(undos):
+        try:
+            for undo in undos[done:]:
+                with suppress(Exception):  # an object that will not be put back must not hold up the others
+                    undo()
+                done += 1
+        except KeyboardInterrupt as error:
+            interruption = error
+    if interruption:
+        raise interruption
 
 
 def overwrite(tensor: Tensor, values: Tensor) -> None:
@@ -108,7 +210,7 @@ def overwrite(tensor: Tensor, values: Tensor) -> None:
 
 def seed_everything(seed: int, device: torch.device) -> None:
     random.seed(seed)
-    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
+    seed_device(device, seed)
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed(seed)
 

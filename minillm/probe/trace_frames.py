@@ -12,12 +12,20 @@ from torch import Tensor, nn
 
 from .arguments import outputs_of
 from .axes import Axis, unify
+from .modes import CheckedIndices
 from .operations import tensors_in
 from .trace_flow import Flow, dense_tensors_in, is_dense, storage, unfused
 
 Shape = tuple[int, ...]
 _LIBRARIES = {"torch", *sys.stdlib_module_names}
-_TRACER = {__name__, Flow.__module__, Axis.__module__, tensors_in.__module__, outputs_of.__module__}
+_TRACER = {
+    __name__,
+    Flow.__module__,
+    CheckedIndices.__module__,
+    Axis.__module__,
+    tensors_in.__module__,
+    outputs_of.__module__,
+}
 
 
 @dataclass(eq=False)

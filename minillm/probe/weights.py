@@ -8,6 +8,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from .crash import their_code
 from .operations import Operation, line_of, tensors_in
 from .state import is_weight, members
 
@@ -35,7 +36,8 @@ def gradients(outputs: list[Tensor], weights: Iterable[Tensor]) -> dict[Tensor, 
         for weight in before:
             weight.grad = None
         # Not autograd.grad, which activation checkpointing may refuse. The graph is kept: the model may own part of it.
-        torch.autograd.backward(outputs, [torch.randn_like(o) / o.numel() for o in outputs], retain_graph=True)
+        with their_code():
+            torch.autograd.backward(outputs, [torch.randn_like(o) / o.numel() for o in outputs], retain_graph=True)
         return {weight: weight.grad for weight in before if weight.grad is not None}
     finally:
         for weight, gradient in before.items():
@@ -85,8 +87,10 @@ def copies_of(model: nn.Module, table: Tensor, operations: list[Operation]) -> I
     for path, value in members(model):
         if not isinstance(value, Tensor) or value.dim() != 2 or value is table or value.grad_fn:
             continue  # a tensor with a grad_fn is computed from the table, and trains it
-        if (value.equal(table) or value.t().equal(table)) and any(operation.uses(value) for operation in operations):
-            yield path
+        if value.layout == torch.strided and any(operation.uses(value) for operation in operations):
+            views = (view for view in (value, value.t()) if view.shape == table.shape)
+            if any(view.to(table).equal(table) for view in views):
+                yield path
 
 
 def second_use(operations: list[Operation], table: Tensor) -> Operation | None:
@@ -112,13 +116,15 @@ def asks_for_a_tie(model: nn.Module) -> str | None:
     )
 
 
-def optional(model: nn.Module, reached: list[set[Tensor]]) -> set[Tensor]:
-    """The weights of experts and skippable layers: siblings, of which different runs use different ones."""
+def optional(model: nn.Module, reached: list[set[Tensor]], operations: list[Operation]) -> set[Tensor]:
+    """The weights of experts and skippable layers: siblings that vary from run to run, or that a token picks from."""
+    picks = (op for op in operations if op.reads_input and op.name in ("topk", "argmax", "max", "sort", "multinomial"))
+    choices = {scores.size(-1) for op in picks for scores in tensors_in(op.args[:1]) if scores.dim()}
     excused: set[Tensor] = set()
-    for path, module in model.named_modules():
+    for module in model.modules():
         if isinstance(module, (nn.ModuleList, nn.ModuleDict, nn.Sequential)):
             weights = [set(child.parameters()) for child in module.children()]
             used = {tuple(bool(child & run) for child in weights) for run in reached}
-            if any(map(any, used)) and (len(used) > 1 or "expert" in path.rpartition(".")[2].lower()):
+            if any(map(any, used)) and (len(used) > 1 or len(weights) in choices):
                 excused.update(*(child for child in weights if not any(child & run for run in reached)))
     return excused

@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from minillm.limits import InputError
+from minillm.probe.crash import Crash
 from minillm.probe.leak import where_runs_part
-from minillm.probe.loading import one_line
-from minillm.probe.operations import Recording, raised_at
+from minillm.probe.operations import Recording
 
 from .pairs import assignment, shown
 from .subject import Subject
@@ -22,15 +22,17 @@ def gap(model: Subject, ids: Tensor, ends: list[int]) -> float | None:
 
     try:
         return model.gap(both) if model.takes(ids) else None
-    except (RuntimeError, IndexError, AssertionError, ValueError, TypeError) as error:
-        if isinstance(error, (NotImplementedError, AssertionError, ValueError)) and len(ends) > 1:
-            return None
+    except Crash as crash:
         if len(ends) == 1:
-            raise InputError(f"cached(ids, None) must return (logits, cache), but raised {one_line(error)}") from error
+            raise InputError(f"cached(ids, None) must return (logits, cache), but raised {crash}") from crash
+        if isinstance(crash.error, (NotImplementedError, AssertionError, ValueError)):
+            if ends == [1, 2]:  # a cache that takes no second token is none
+                raise
+            return None
         cause = "the mask is square, but with a cache there are more keys than queries."
         snippet = model.snippet(*assignment("a", ids), f"run.through_cache(a, {ends})")
-        message = f"chunks of {_sizes(ends)} tokens raised {one_line(error)}"
-        raise Broken(message, raised_at(error), cause=cause, snippet=snippet) from error
+        message = f"chunks of {_sizes(ends)} tokens raised {crash}"
+        raise Broken(message, crash.location, cause=cause, snippet=snippet) from crash
 
 
 def stale(model: Subject, ids: Tensor, ends: list[int], size: float) -> Broken:

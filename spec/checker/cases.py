@@ -70,6 +70,15 @@ def futures(model: Subject) -> Iterator[tuple[Tensor, Tensor, int, int]]:
             yield ids, changed, row, cut
 
 
+def changed_labels(model: Subject) -> Iterator[tuple[Tensor, Tensor, int]]:
+    """A decoder's labels, the same with one step's changed, and that step."""
+    ids = model.example()
+    for step in range(ids.size(1)):
+        changed = ids.clone()
+        changed[0, step] = model.others(ids)[0, step]
+        yield ids, changed, step
+
+
 def some_lengths(model: Subject, longest: int = 64) -> list[int]:
     longest = min(longest, model.profile.context)
     return sorted({length for length in (1, 2, 3, 8, 17) if length < longest} | {model.convention.length, longest})
@@ -130,7 +139,15 @@ def chunkings(model: Subject) -> Iterator[list[int]]:
     for length in range(1, min(4, model.profile.context) + 1):
         for count in range(length):
             yield from ([*ends, length] for ends in combinations(range(1, length), count))
+    longest = model.profile.context
+    if not model.profile.context_is_a_limit:  # beyond a declared context, positions may be rescaled
+        longest = min(longest, max(model.profile.declared, default=longest))
     for length in (9, 33, 70, 300):
-        if (length := min(length, model.profile.context)) > 4 and model.profile.cost(length) < 0.5:
-            yield [length - 2, length - 1, length]
-            yield [*sorted(random.Random(length).sample(range(1, length), 3)), length]
+        if length < longest and model.profile.cost(length) < 0.5:
+            yield from _two_chunkings(length)
+    if longest > 4:  # only here does every window, and every limit of a cache, show
+        yield from _two_chunkings(longest)[: 2 if model.profile.cost(longest) < 0.5 else 1]
+
+
+def _two_chunkings(length: int) -> list[list[int]]:
+    return [[length - 2, length - 1, length], [*sorted(random.Random(length).sample(range(1, length), 3)), length]]

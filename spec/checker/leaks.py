@@ -66,6 +66,20 @@ def future_leak(pair: Pair) -> Verdict:
     return Broken(message, operation.location, **details)
 
 
+def own_label(pair: Pair) -> Broken:
+    """A decoder's step has seen the very token that it is to predict."""
+    reads = (op for op in pair.model.record(pair.a) if op.reads_input and op.location)
+    step = pair.upto - 1
+    return Broken(
+        f"changing label {step} moved the prediction of that same label by {pair.gap():.2g}",
+        next((operation.location for operation in reads), None),
+        counterexample=pair.counterexample(),
+        cause="teacher forcing feeds step t the label t instead of t - 1. If the second argument starts with a start "
+        "token and is not the labels, check Adapter(model, seq2seq=lambda source, previous: model(source, previous)).",
+        snippet=pair.snippet(),
+    )
+
+
 def _cut(model: Subject, rows: int, length: int, cut: int) -> Pair:
     a = model.tokens(rows, length, seed=length)
     b = a.clone()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from minillm.limits import InputError
+from minillm.probe.crash import Crash, their_code
 from minillm.probe.operations import Recording, tensors_in
 
 from .pairs import assignment
@@ -19,7 +20,7 @@ from .verdicts import Broken, NotChecked, Verdict
 
 def cross_entropy(logits: Tensor, labels: Tensor, shift: int = 0) -> Tensor:
     """Minus the log-probability that position t gives to label t + shift, in float64: (B, T - shift)."""
-    log_probabilities = logits.cpu().double().log_softmax(-1)[:, : logits.size(1) - shift]
+    log_probabilities = logits.log_softmax(-1)[:, : logits.size(1) - shift]
     return -log_probabilities.gather(-1, labels.cpu()[:, shift:, None]).squeeze(-1)
 
 
@@ -49,9 +50,9 @@ class Loss:
             raise NotChecked("the model returns no loss")
         if model.tolerance > 1e-3:
             model.sharpen()
-        self.model, self.ids, self.logits = model, ids, model.logits(ids)
+        self.model, self.ids, self.logits = model, ids, model.logits(ids).cpu().double()  # a GPU may lack float64
         self.ignored = self._ignored_id()
-        allowed = self.logits.amin((0, 1)).cpu() > -1e3  # no label is a banned token, or one that the loss ignores
+        allowed = self.logits.amin((0, 1)) > -1e3  # no label is a banned token, or one that the loss ignores
         allowed[[id for id in (*model.profile.special_ids, self.ignored) if 0 <= id < len(allowed)]] = False
         allowed = allowed[: model.profile.vocabulary].nonzero().flatten()
         draws = torch.randint(len(allowed), (6, *ids.shape), generator=torch.Generator().manual_seed(0), device="cpu")
@@ -62,7 +63,7 @@ class Loss:
         self.tolerance = max(model.tolerance, 1e-4) / 10 * float(self.values.abs().max())
 
     def _candidates(self, labels: Tensor) -> list[float]:
-        return [float(loss.double().mean()) for loss in self.model.losses(self.ids, labels)]
+        return [float(loss.cpu().double().mean()) for loss in self.model.losses(self.ids, labels)]
 
     def __call__(self, labels: Tensor) -> float:
         return self._candidates(labels)[self.index]
@@ -98,17 +99,17 @@ class Loss:
 
     def is_smoothed(self, fit: Fit) -> bool:
         """Label smoothing moves a share of each label's weight to the whole vocabulary."""
-        uniform = -self.logits.double().log_softmax(-1)[:, : self.ids.size(1) - fit.shift].mean()
+        uniform = -self.logits.log_softmax(-1)[:, : self.ids.size(1) - fit.shift].mean()
         return 0.5 <= fit.scale < 1 and bool(fit.extra > 0.98 * (1 - fit.scale) * uniform)
 
     def lacks_the_softmax(self, fit: Fit) -> bool:
-        normaliser = float(self.logits.double().logsumexp(-1)[:, : self.ids.size(1) - fit.shift].mean())
+        normaliser = float(self.logits.logsumexp(-1)[:, : self.ids.size(1) - fit.shift].mean())
         return abs(normaliser) > 0.01 and math.isclose(fit.extra, -normaliser, rel_tol=0.01)
 
     def defies_custom(self, fit: Fit) -> str | None:
         """Only the batches can tell whether the shift is right, but the parameters' names give a hint."""
         call = self.model.convention.call
-        if self.model.adapter.batches is not None or self.model.adapter.loss is not None:
+        if self.model.adapter.batches is not None or self.model.adapter.loss is not None or call.source:
             return None
         if fit.shift and call.targets in ("targets", "y"):
             return f"the loss shifts `{call.targets}`, which usually come shifted already"
@@ -129,7 +130,7 @@ class Loss:
         labels[0, 2:] = self.ignored
         kept = cross_entropy(self.logits, self.labels[0], fit.shift)
         kept[0, 2 - fit.shift :] = 0
-        with suppress(RuntimeError, IndexError):  # it need not take such labels at all
+        with suppress(Crash):  # it need not take such labels at all
             if self.reads_labels and abs(self(labels) - fit.extra - float(kept.mean())) < 10 * self.tolerance:
                 return [labels]
         return []
@@ -140,7 +141,7 @@ class Loss:
             if self.fit(self.logits, 2):
                 cause, shift = "the labels are shifted twice.", 1
             for each in (0, 1):
-                if self.fit(self.logits.double().softmax(-1), each):
+                if self.fit(self.logits.softmax(-1), each):
                     cause, shift = "a softmax comes before cross_entropy, which applies its own.", each
             if not (self.reads_labels or shift or self.model.convention.call.targets or self.model.adapter.loss):
                 return NotChecked("the model takes no labels, and the number that it returns may be an auxiliary loss")
@@ -156,7 +157,9 @@ class Loss:
 
 
 def loss_shifts(model: Subject) -> bool:
-    """Whether the model's loss shifts the labels itself."""
+    """Whether the model, or its loss, shifts the labels itself."""
+    if model.shifts_its_target:
+        return True
     with suppress(NotChecked):
         return bool((fit := Loss(model).as_cross_entropy()) and fit.shift)
     return False
@@ -164,7 +167,9 @@ def loss_shifts(model: Subject) -> bool:
 
 def labelled_rows(model: Subject) -> Iterator[tuple[list[int], list[int]]]:
     """Inputs and labels from the first few of the adapter's batches."""
-    for batch in islice(model.adapter.batches, 8):
+    with their_code():
+        batches = list(islice(model.adapter.batches, 8))
+    for batch in batches:
         if isinstance(batch, Mapping) and {"input_ids", "labels"} <= batch.keys():
             batch = batch.get("decoder_input_ids", batch["input_ids"]), batch["labels"]
         pair = [torch.atleast_2d(tensor) for tensor in tensors_in(batch)][-2:]

@@ -43,8 +43,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if target := config.getoption("--model"):
         try:
-            with Subject(load_target(target)).held() as config.stash[THEIRS]:
-                pass
+            config.stash[THEIRS] = Subject(load_target(target))
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -55,6 +54,16 @@ def pytest_report_header(config):
 
 def pytest_ignore_collect(collection_path, config):
     return True if THEIRS in config.stash and collection_path.is_file() and collection_path.name != CHAPTER else None
+
+
+def pytest_collection_modifyitems(config, items):
+    """A path that is named is collected whatever we ignore, and its tests would pass on our model, not the reader's."""
+    if THEIRS in config.stash:
+        others = [item for item in items if item.path.name != CHAPTER]
+        if len(others) == len(items):
+            raise pytest.UsageError(f"--model runs only the laws, and none was selected: run spec or spec/{CHAPTER}")
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item.path.name == CHAPTER]
 
 
 def pytest_generate_tests(metafunc):

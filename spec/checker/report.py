@@ -17,6 +17,12 @@ class Result:
     counterexample: str | None = None
     cause: str | None = None  # the usual one, which may not be this model's
     snippet: str | None = None  # fails in the same way, given `model`: whatever was passed to `check`
+    crashed: bool = False  # it is not checked because the model raised
+
+    @property
+    def ok(self) -> bool:
+        """`causal` must really have been checked."""
+        return self.verdict == "pass" or (self.verdict != "fail" and not self.crashed and self.law != "causal")
 
     def __str__(self) -> str:
         parts = [_wrapped(f"{self.verdict.upper()} {self.law}: {self.message}", "")]
@@ -41,8 +47,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """No law failed, and `causal` was really checked."""
-        return self["causal"].verdict == "pass" and all(result.verdict != "fail" for result in self.results)
+        return all(result.ok for result in self.results)
 
     def __bool__(self) -> bool:
         """So that `assert minillm.check(model)` can fail."""
@@ -57,12 +62,14 @@ class Report:
 
     def __repr__(self) -> str:
         details = [result for verdict in ("warn", "fail") for result in self.results if result.verdict == verdict]
+        details[:0] = [result for result in self.results if result.crashed][:1]  # the others are likely the same
         table = [
             _wrapped("see below" if r in details else r.message, f"{r.verdict:<12}{r.law:<16}", " " * 28)
             for r in self.results
         ]
         failed = ", ".join(result.law for result in self.results if result.verdict == "fail")
-        problem = f"failed {failed}" if failed else "causal could not be confirmed"
+        unconfirmed = ", ".join(result.law for result in self.results if not result.ok)
+        problem = f"failed {failed}" if failed else f"{unconfirmed} could not be confirmed"
         summary = _wrapped(f"{self.model}: " + ("ok" if self.ok else f"NOT OK, {problem}"), "")
         return "\n\n".join([_wrapped(f"Inferred: {self.inferred}", ""), "\n".join(table), *map(str, details), summary])
 

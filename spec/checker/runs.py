@@ -9,8 +9,8 @@ from torch import Tensor
 
 from minillm.probe import weights
 from minillm.probe.arguments import outputs_of
+from minillm.probe.crash import Crash
 from minillm.probe.leak import where_it_starts, where_runs_part
-from minillm.probe.loading import one_line
 from minillm.probe.operations import Operation, Recording
 from minillm.probe.scores import PRODUCTS
 
@@ -41,9 +41,11 @@ def training_outputs(model: Subject, ids: Tensor, seed: int = 0) -> list[Tensor]
     """Everything that a gradient could start from: the logits, auxiliary outputs, and the loss if there is one."""
     if not model.profile.differentiable:
         raise NotChecked("the weights were made in inference mode")
+    if model.profile.is_quantized:
+        raise NotChecked("a quantized layer passes no gradient")
     with model.rig.call(seed), torch.enable_grad():
         outputs = outputs_of(model.convention.call(ids))
-    with suppress(Exception), torch.enable_grad():  # the law on the loss has more to say about that
+    with suppress(Crash), torch.enable_grad():  # the law on the loss has more to say about that
         outputs += model.losses(ids, model.others(ids))
     if any(output.is_inference() for output in outputs):
         raise NotChecked("the model runs in inference mode")
@@ -55,19 +57,19 @@ def backward(model: Subject, ids: Tensor, seed: int = 0) -> dict[Tensor, Tensor]
     try:
         with model.rig.call(seed, forget=False):
             return weights.gradients(outputs, model.module.parameters())
-    except RuntimeError as error:
-        if "inplace operation" not in str(error):
+    except Crash as crash:
+        if "inplace operation" not in str(crash):
             raise
         changed = [op for op in _with_gradients(model, ids) if any(op.uses(output) for output in op.outputs)]
         location = next((op.location for op in changed if op.outputs[0]._version and op.reads_input), None)
         cause = "an in-place operation, such as +=, overwrites a tensor that the backward pass needs."
         snippet = model.snippet("run.gradients(run.example())")
-        raise Broken(f"the backward pass raised {one_line(error)}", location, cause=cause, snippet=snippet) from error
+        raise Broken(f"the backward pass raised {crash}", location, cause=cause, snippet=snippet) from crash
 
 
 def backward_if_possible(model: Subject, ids: Tensor) -> dict[Tensor, Tensor]:
     """The law on gradients says why it is not."""
-    with suppress(Verdict, RuntimeError):
+    with suppress(Verdict, Crash):
         return backward(model, ids)
     return {}
 
@@ -120,7 +122,8 @@ def spoiled_gradient(model: Subject, ids: Tensor, weight: Tensor) -> Broken:
     for operation in operations:
         if node := operation.outputs[0].grad_fn:
             node.register_hook(lambda sent, _, op=operation: culprits.extend(op for g in sent if not is_finite(g)))
-    weights.gradients(operations[-1].outputs, model.module.parameters())
+    with model.rig.call(forget=False):
+        weights.gradients(operations[-1].outputs, model.module.parameters())
     return Broken(
         f"the gradient of {weights.path_of(model.module, weight)} holds NaN or infinity{model.conditions()}",
         culprits[0].location if culprits else None,

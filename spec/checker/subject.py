@@ -1,8 +1,9 @@
 """The model as the laws see it: (B, T) ids in, (B, T, V) logits out, whatever its own convention."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cached_property, lru_cache
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -14,10 +15,10 @@ from minillm.limits import InputError
 from minillm.probe import weights
 from minillm.probe.adapter import EXAMPLE, Adapter
 from minillm.probe.arguments import Call, outputs_of
-from minillm.probe.convention import Convention, Uncallable, infer
+from minillm.probe.convention import Convention, Uncallable, infer, some_source
+from minillm.probe.crash import Crash, their_code
 from minillm.probe.leak import difference
-from minillm.probe.loading import one_line
-from minillm.probe.operations import Operation, Recording, raised_at
+from minillm.probe.operations import Operation, Recording
 from minillm.probe.profile import Profile
 from minillm.probe.rig import Rig
 from minillm.probe.state import members
@@ -37,7 +38,18 @@ class Subject:
         self.rig = Rig(self.module)
         self.results: dict[str, Result] = {}
         self.setting: dict[str, Any] = {}
+        self.doubt = 0.0  # the largest difference between runs of one shape that was put down to rounding
         self._recent = lru_cache(2)(self._run)
+        try:
+            with attention_backend("torch"):
+                self.convention = self._convention()
+                with self.rig.holding():
+                    self.rig.set(shaken=True)
+                    self.profile = Profile(self.rig, self.convention, self.adapter.vocab_size, self.adapter.context)
+                    self.shifts_its_target = self._shifts_its_target()
+        except (Uncallable, Crash) as error:
+            advice = f"Say how to call the model with an adapter:\n\n{EXAMPLE}"
+            raise InputError(f"cannot get logits: {error}\n{advice}") from error
 
     @contextmanager
     def held(self) -> Iterator["Subject"]:
@@ -45,37 +57,36 @@ class Subject:
             self.set()
             yield self
 
-    @cached_property
-    def convention(self) -> Convention:
-        function = self._decode if self.adapter.seq2seq is not None else self.adapter.logits
-        call, sequence_first = Call(self.module, self.module), self.adapter.sequence_first
-        if function is not None:  # it takes (B, T), unless we are told otherwise
-            call, sequence_first = Call(self.module, function), bool(sequence_first)
-        try:
-            return infer(self.rig, call, sequence_first, self.adapter.context)
-        except Uncallable as error:
-            advice = f"Say how to call the model with an adapter:\n\n{EXAMPLE}"
-            raise InputError(f"cannot get logits: {error}\n{advice}") from error
+    def _convention(self) -> Convention:
+        adapter = self.adapter
+        if adapter.seq2seq is not None:
+            given = None if adapter.source is None else tuple(torch.as_tensor(adapter.source).flatten().tolist())
+            call = Call(self.module, adapter.seq2seq, source=given or some_source(self.module))
+        elif adapter.logits is not None:
+            call = Call(self.module, adapter.logits)
+        else:
+            return infer(self.rig, Call(self.module, self.module), adapter.sequence_first, adapter.context)
+        return infer(self.rig, call, bool(adapter.sequence_first), adapter.context)  # a function takes (B, T)
 
-    @cached_property
-    def profile(self) -> Profile:
-        return Profile(self.rig, self.convention, self.adapter.vocab_size, self.adapter.context)
-
-    @cached_property
-    def source(self) -> Tensor:
-        """What the encoder of a seq2seq model reads: (S,)."""
-        if self.adapter.source is not None:
-            return torch.as_tensor(self.adapter.source, device=self.rig.device).flatten()
-        size = min((len(m.weight) for m in self.module.modules() if isinstance(m, nn.Embedding)), default=2)
-        return (size // 2 + torch.arange(7, device=self.rig.device) % 3) % size
-
-    def _decode(self, ids: Tensor) -> Any:
-        return self.adapter.seq2seq(self.source.repeat(len(ids), 1), ids)
+    def _shifts_its_target(self) -> bool:
+        """Whether this is a decoder that is handed the answer itself, and supplies the start token."""
+        call = self.convention.call
+        if not call.source or self.convention.last_only:
+            return False
+        self.set(shaken=True)
+        ids = self.example()
+        before, after = self.logits(ids), self.logits(self.others(ids))
+        if not difference(before[:, 0], after[:, 0], self.tolerance):
+            return bool(difference(before, after, self.tolerance))
+        with suppress(Crash), self.call(ids.size(1)):  # only with a start token of its own can it run free
+            alone = outputs_of(replace(call, source=None, needs_targets=False)(call.sources(ids)))
+            return bool(call.targets) and any(x.dim() == 3 and x.size(-1) == self.convention.classes for x in alone)
+        return False
 
     def set(self, training: bool = False, shaken: bool = False, gain: float = 1, float64: bool = False) -> None:
         """Choose the mode, and whether the weights are as given or shaken by noise."""
         self.setting = {"training": training, "shaken": shaken, "gain": gain, "float64": float64}
-        self.tolerance, self.sharpened = self.profile.tolerance, float64  # first, for profiling sets the rig too
+        self.tolerance, self.sharpened = self.profile.tolerance, float64
         self.rig.set(**self.setting)
         self._recent.cache_clear()
 
@@ -120,14 +131,13 @@ class Subject:
     def takes(self, ids: Tensor, states: bool = False) -> bool:
         try:
             self.logits(ids, states)
-        except Exception as error:
-            self.refusal = error
+        except Crash:
             return False
         return True
 
     def require(self, ids: Tensor) -> None:
-        if not self.takes(ids):
-            raise NotChecked(f"the model raised {one_line(self.refusal)}{self.conditions()}", raised_at(self.refusal))
+        """Raises the model's crash, if it does not take these ids."""
+        self.logits(ids)
 
     def record(self, ids: Tensor, states: bool = False) -> list[Operation]:
         with self.call(ids.size(1)), Recording(ids) as recording:
@@ -150,7 +160,11 @@ class Subject:
         """Whatever the model returns, given labels, that could be a loss: a number, or one for each token."""
         ids, labels = self._ids(ids), self._ids(labels)
         with self.rig.call(seed=ids.size(1) * self.setting["training"]), around:
-            output = (self.adapter.loss or self.convention.call.loss)(ids.clone(), labels.clone())
+            if self.adapter.loss is None:
+                output = self.convention.call.loss(ids, labels)
+            else:
+                with their_code():
+                    output = self.adapter.loss(ids.clone(), labels.clone())
         found = outputs_of(torch.tensor(output) if isinstance(output, float) else output)
         found += outputs_of([value for name, value in vars(self.module).items() if name in ("loss", "last_loss")])
         per_token = [tuple(ids.shape), (len(ids), ids.size(1) - 1)]
@@ -169,19 +183,20 @@ class Subject:
         ids, cache = self._ids(ids), None
         with self.call(ids.size(1)):
             for start, end in pairwise([0, *ends]):
-                with around if end == ends[-1] else nullcontext():
+                with around if end == ends[-1] else NOTHING, their_code():
                     output, cache = self.adapter.cached(ids[:, start:end].clone(), cache)
                     logits = outputs_of(output)[0].reshape(len(ids), -1, self.convention.classes)
         return logits
 
     def with_two_sources(self) -> Iterator[Tensor]:
         """A decoder's logits, before and after the source of the middle row is changed."""
-        ids, rolled = self.example(), self.source.roll(1)
-        for source in (self.source, rolled.masked_fill(rolled == self.source, self.source.max())):
-            sources = self.source.repeat(len(ids), 1)
+        ids, call = self.example(), self.convention.call
+        first = call.sources(ids)[0]
+        for source in (first, first.roll(1).masked_fill(first.roll(1) == first, first.max())):
+            sources = call.sources(ids)
             sources[len(ids) // 2] = source
             with self.call(ids.size(1)):
-                logits = self.convention.read(self.adapter.seq2seq(sources, ids), *ids.shape)
+                logits = self.convention.read(call.decode(sources, ids), *ids.shape)
             yield logits.roll(len(ids) // 2, 0)  # which puts that row last
 
     def member(self, path: str) -> Any:
@@ -193,6 +208,8 @@ class Subject:
         Runs of the same shape usually agree to the bit. Any difference gets a second opinion in float64, where
         rounding shrinks a billionfold and a real leak, however small, stays the size it was.
         """
+        if self.profile.is_quantized and difference(*pair(), 0):
+            raise NotChecked("quantization scales all tokens together, which hides any leak; check the float model")
         if not self.sharpened:
             if not difference(*pair(), 0 if same_shape else self.tolerance):
                 return 0.0
@@ -203,6 +220,8 @@ class Subject:
             self._recent.cache_clear()
             if difference(first, pair()[0], tolerance):
                 raise NotChecked("the same input gives different outputs, even with every seed fixed")
+        elif same_shape:
+            self.doubt = max(self.doubt, difference(first, second, 0))
         return size
 
     def sharpen(self) -> None:
@@ -211,7 +230,7 @@ class Subject:
         try:
             self.set(**setting | {"float64": True})
             self.tolerance = Profile.coarsest(self.record(self.example()))
-        except Exception:
+        except Crash:
             self.set(**setting)
         self.sharpened = True
 

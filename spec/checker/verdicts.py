@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING
 
-from minillm.limits import InputError
-from minillm.probe.loading import one_line
-from minillm.probe.operations import raised_at
+from minillm.probe.crash import Crash
 
 from .report import Result
 
@@ -60,14 +58,14 @@ class Law:
 
     def _run(self, model: "Subject") -> Result:
         try:
+            model.doubt = 0.0
             model.set()
             return Result(self.name, "pass", self.test(model))
         except Verdict as ending:
             return Result(self.name, ending.verdict, **ending.details)
-        except InputError:
-            raise
-        except Exception as error:
-            return Result(self.name, "not checked", f"the model raised {one_line(error)}", raised_at(error))
+        except Crash as crash:
+            message = f"the model raised {crash}{model.conditions()}"
+            return Result(self.name, "not checked", message, crash.location, crashed=True)
 
 
 LAWS: dict[str, Law] = {}
@@ -88,7 +86,7 @@ def law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
 
             with model.held():
                 result = LAWS[name].judge(model)
-            if result.verdict == "fail" or (name == "causal" and result.verdict != "pass"):
+            if not result.ok:
                 pytest.fail(str(result), pytrace=False)
             if result.verdict == "not checked":
                 pytest.skip(f"not checked: {result.message}")

@@ -1,7 +1,6 @@
 """What `check` promises besides its verdicts: the model comes back untouched, and bad input is refused."""
 
 import json
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -15,57 +14,7 @@ from minillm.limits import InputError
 from minillm.probe.convention import example_inputs
 from minillm.probe.loading import load_target
 
-from .zoo import E, Positionless, Tiny, Translator, V, future, leaky, odd, text
-
-
-class Restless(Tiny):
-    """Changes all that it can at each call, and is interrupted at the last one."""
-
-    calls_left = 10**9
-
-    def build(self):
-        self.batch_norm, self.seen, self.generator = nn.BatchNorm1d(E), [], torch.Generator()
-
-    def feed(self, x):
-        type(self).calls_left -= 1
-        if self.calls_left == 0:
-            raise KeyboardInterrupt
-        self.seen.append(random.random() + torch.rand(()) + torch.rand((), generator=self.generator))
-        self.latest = x
-        return self.batch_norm(self.layer(x).mT).mT
-
-
-def everything_about(model):
-    return {
-        "tensors": {name: (value.dtype, value.tolist()) for name, value in model.state_dict().items()},
-        "gradients": [None if weight.grad is None else weight.grad.tolist() for weight in model.parameters()],
-        "storage": [(id(weight), weight.data_ptr()) for weight in model.parameters()],
-        "modes": [module.training for module in model.modules()],
-        "attributes": (sorted(vars(model)), len(model.seen), id(model.latest)),
-        "random": (random.getstate(), torch.get_rng_state().tolist(), model.generator.get_state().tolist()),
-        "settings": (torch.get_default_dtype(), torch.is_grad_enabled()),
-    }
-
-
-@pytest.mark.parametrize("calls", [2, 60, 10**9], ids=["interrupted early", "interrupted in float64", "finished"])
-def test_the_model_comes_back_as_it_was(calls, device, monkeypatch):
-    model = Restless().to(device)
-    model.norm.eval()
-    model(text().to(device)).sum().backward()
-    model.head.bias.grad = None
-    pending = model(text().to(device)).sum()
-    before = everything_about(model)
-    monkeypatch.setattr(Restless, "calls_left", calls)
-
-    try:
-        minillm.check(model)
-    except KeyboardInterrupt:
-        assert Restless.calls_left == 0
-    else:
-        assert calls == 10**9
-
-    assert everything_about(model) == before
-    pending.backward()  # autograd would refuse, had it seen a weight change
+from .zoo import E, Positionless, Tiny, V, future, leaky, odd, text
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -105,6 +54,78 @@ def test_a_law_that_could_not_have_failed_does_not_pass(device):
     assert not report.ok and "fail" not in {result.verdict for result in report.results}
 
 
+@pytest.mark.parametrize("error", [SystemExit, RuntimeError, InputError])
+def test_a_law_that_the_models_crash_prevents_leaves_ok_false(error, device):
+    class CrashingLoss(odd.FixedLength):
+        def forward(self, ids, targets=None):
+            if targets is not None:
+                raise error("no")
+            return self.logits(ids)
+
+    report = minillm.check(CrashingLoss().to(device))
+
+    assert (report["causal"].verdict, report["loss"].verdict, report["loss"].crashed) == ("pass", "not checked", True)
+    assert not report.ok and 'raise error("no")' in str(report)
+
+
+@pytest.mark.parametrize("helper", ["cases.some_batches", "runs.outputs_of", "subject.outputs_of"])
+def test_our_own_mistake_is_raised_and_not_blamed_on_the_model(helper, monkeypatch):
+    monkeypatch.setattr(f"minillm.spec.checker.{helper}", lambda *_: mistyped)  # noqa: F821
+
+    with pytest.raises(NameError, match="mistyped"):
+        minillm.check(odd.FixedLength())
+
+
+@pytest.mark.parametrize("size, message", [(torch.nan, "is nan"), (30, "where ln V is")])
+def test_a_bad_first_loss_is_blamed_on_a_tie_only_if_there_is_one(size, message):
+    model = odd.FixedLength()
+    model.head.weight.data *= size
+
+    with minillm.examine(model) as run, pytest.raises(Exception, match=message) as finding:
+        sys.modules["minillm.spec.checker"].LAWS["first loss"].test(run)
+    assert "tied" not in finding.value.details.get("cause", "")
+
+
+@pytest.mark.skipif(not hasattr(torch, "ao"), reason="this torch cannot quantize")
+@pytest.mark.filterwarnings("ignore")  # torch's own, on the future of quantization
+def test_a_quantized_model_is_neither_passed_nor_failed():
+    report = minillm.check(torch.ao.quantization.quantize_dynamic(odd.FixedLength(), {nn.Linear}))
+
+    assert report["causal"].verdict == "not checked" and "quantization" in report["causal"].message
+    assert "fail" not in {result.verdict for result in report.results}
+
+
+def test_a_small_leak_in_bfloat16_does_not_pass_for_want_of_float64():
+    class NoFloat64(leaky.SmallLeakInBfloat16):
+        def forward(self, ids):
+            assert self.head.weight.dtype != torch.float64
+            return self.logits(ids)
+
+    causal = minillm.check(NoFloat64())["causal"]
+
+    assert causal.verdict == "not checked" and "a leak or rounding" in causal.message
+
+
+def test_an_axis_that_is_as_long_as_the_input_by_chance_is_not_taken_for_time():
+    class FourSteps(odd.Adder):
+        def forward(self, ids):
+            return super().forward(ids)[..., :16]
+
+    with pytest.raises(InputError, match="cannot get logits"):
+        minillm.check(FourSteps())
+
+
+def test_a_model_whose_forward_names_a_device_is_checked_there(device):
+    class Script(odd.FixedLength):
+        def weigh(self, scores):
+            return scores.masked_fill(future(scores.size(-1), device), -torch.inf).softmax(-1)
+
+    model = Script()
+
+    assert minillm.check(model).ok
+    assert all(weight.is_cpu for weight in model.parameters())
+
+
 class NeedsAMask(Tiny):
     def forward(self, ids, mask):
         self.mask = mask
@@ -129,7 +150,6 @@ def test_a_mask_is_never_guessed_but_an_adapter_can_pass_it(device):
         (lambda: "gpt2", "not str"),
         (lambda: nn.LazyLinear(3), "no values yet"),
         (lambda: nn.Linear(3, 3), "cannot get logits"),
-        (Translator, "seq2seq=model"),
         (lambda: minillm.Adapter(Tiny(), cached=3), "cached must be a function"),
         (lambda: minillm.Adapter(Tiny(), context=4, cached=lambda ids: ids), r"must return \(logits, cache\)"),
         (lambda: minillm.Adapter(Tiny(), context=4, batches=[text()]), "inputs and labels of one shape"),
@@ -185,6 +205,21 @@ def test_a_target_is_an_instance_a_class_a_factory_or_a_call(script, name, capsy
     assert capsys.readouterr() == ("", "loading\n")
 
 
+@pytest.mark.parametrize("on_the_path", ["", "pkg"])
+def test_a_file_named_like_its_package_finds_its_siblings_either_way(on_the_path, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(tmp_path / on_the_path), *sys.path])
+    (tmp_path / "pkg").mkdir()
+    files = {"__init__": "", "left": "A = 1", "right": "B = 2", "pkg": "from .left import A; from right import B"}
+    for name, code in files.items():
+        (tmp_path / f"pkg/{name}.py").write_text(code, encoding="utf-8")
+
+    try:
+        assert load_target(f"{tmp_path}/pkg/pkg.py:A + B") == 3
+    finally:
+        for name in ("pkg", "pkg.left", "right"):
+            sys.modules.pop(name, None)
+
+
 @pytest.mark.parametrize(
     "ending, message",
     [
@@ -221,6 +256,15 @@ def test_pytest_runs_the_laws_and_nothing_else_on_a_readers_model(script, name, 
     assert {
         line.partition("::")[0] for line in done.stdout.splitlines() if line.startswith("spec/") and "::" in line
     } <= {"spec/test_11_laws.py"}
+
+
+@pytest.mark.slow
+def test_a_readers_model_beside_another_chapter_is_refused_and_not_passed(script):
+    command = [sys.executable, "-m", "pytest", "spec/test_01_essentials.py", f"--model={script}:Model"]
+
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, encoding="utf-8")
+
+    assert done.returncode == 4 and "runs only the laws" in done.stderr
 
 
 @pytest.mark.slow

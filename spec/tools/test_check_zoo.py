@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import minillm
+from minillm.probe.crash import Crash
 
+from ..strategies import has_float64
 from .zoo import BROKEN, CORRECT, faulty, leaky, odd
 
 QUICK = {
@@ -16,6 +18,10 @@ QUICK = {
     *(faulty.DropoutAlwaysOn, faulty.NoKeyForLeadingPadding, faulty.ReturnsProbabilities, faulty.LayersInAList),
     *(faulty.Detached, faulty.TiedThroughData, faulty.SoftmaxBeforeCrossEntropy, faulty.unshifted_batches),
     *(faulty.cache_right_for_one_token_only, faulty.decoder_that_ignores_its_source),
+    *(odd.Adder, leaky.FedItsOwnLabel),
+}
+NEED_FLOAT64 = {
+    *(leaky.AMillionthOfTheMean, leaky.SmallLeakInBfloat16, odd.experts_in_bfloat16, odd.ExpertsThatCastToBfloat16)
 }
 
 
@@ -24,6 +30,8 @@ def case(build, *rest):
 
 
 def built(build, device):
+    if build in NEED_FLOAT64 and not has_float64(device):
+        pytest.skip("only float64 tells this model's rounding from a leak")
     torch.manual_seed(0)
     model = build()
     getattr(model, "model", model).to(device)
@@ -52,5 +60,5 @@ def test_a_fault_gets_one_failure_with_its_line_and_a_snippet_that_repeats_it(bu
     assert not marked or report[law].location in marked, report
     assert max(map(len, str(report).splitlines())) <= 80, report
     if verdict == "fail" and law != "labels":  # there, the counterexample is the batch itself
-        with pytest.raises(RuntimeError if "raised" in report[law].message else AssertionError):
+        with pytest.raises(Crash if "raised" in report[law].message else AssertionError):
             exec(report[law].snippet, {"minillm": minillm, "model": model})

@@ -125,5 +125,23 @@ class Translator(nn.Module):
         return self.head(self.decode(self.embedding(target), self.encoder(self.embedding(source))[1]))
 
 
+class Adder(Translator):
+    """As in the peek tutorial: always four steps from its own start token, fed the labels or else its own guesses."""
+
+    def fed_at(self, step, labels):
+        return labels[:, step - 1] if step else torch.full_like(labels[:, 0], V - 1)
+
+    def forward(self, input_ids, target_ids=None):
+        state, steps = self.encoder(self.embedding(input_ids))[1], []
+        token = torch.full_like(input_ids[:, 0], V - 1)
+        for step in range(4):
+            output, state = self.decoder(
+                self.embedding(token if target_ids is None else self.fed_at(step, target_ids))[:, None], state
+            )
+            steps.append(self.head(output))
+            token = steps[-1][:, 0].argmax(-1)
+        return torch.cat(steps, dim=1).log_softmax(-1)
+
+
 def text():
     return torch.randint(V, (6, 10), generator=torch.Generator().manual_seed(0))

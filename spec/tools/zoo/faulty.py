@@ -112,6 +112,15 @@ class LastLayerSkipped(Tiny):
 
 
 @breaks("gradients")
+class SkippedLayerNamedLikeAnExpert(Tiny):
+    def build(self):
+        self.experts = nn.ModuleList([nn.Linear(E, E), nn.Linear(E, E)])  # here
+
+    def feed(self, x):
+        return self.experts[0](self.layer(x))
+
+
+@breaks("gradients")
 class Detached(Tiny):
     def attend(self, q, k, v):
         return super().attend(q, k, v).detach()  # here
@@ -130,6 +139,17 @@ class TiedByACopy(Tiny):
     def build(self):
         nn.init.normal_(self.embedding.weight, std=0.02)
         self.head.weight = nn.Parameter(self.embedding.weight.clone())  # here
+
+
+@breaks("ties")
+class TiedByACopyBesideAMaskOnTheCPU(TiedByACopy):
+    def __init__(self):
+        super().__init__()
+        self.blocked = future(self.context)
+
+    def weigh(self, scores):
+        T = scores.size(-1)
+        return scores.masked_fill(self.blocked[:T, :T].to(scores.device), -torch.inf).softmax(-1)
 
 
 @breaks("ties")
@@ -247,6 +267,20 @@ def cache_right_for_one_token_only():
             return F.scaled_dot_product_attention(q, k, v, is_causal=start == 0)  # here
 
     model = Unmasked()
+    return Adapter(model, cached=model.step)
+
+
+@breaks("cache")
+def cache_ignores_a_long_window():
+    class Windowed(Cached):
+        context = 1024
+
+        def attend_after(self, start, q, k, v):
+            blocked = future(k.size(2), q.device)
+            too_old = blocked.triu(512).T if start == 0 else torch.zeros_like(blocked)
+            return F.scaled_dot_product_attention(q, k, v, ~(blocked | too_old)[start:])  # here
+
+    model = Windowed()
     return Adapter(model, cached=model.step)
 
 

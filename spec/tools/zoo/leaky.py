@@ -1,12 +1,14 @@
 """Models that let one position, or one row, see what it must not."""
 
+import sys
+
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from minillm.probe.adapter import Adapter
 
-from . import D, E, H, Positionless, Tiny, Translator, breaks, future
+from . import Adder, D, E, H, Positionless, Tiny, Translator, breaks, future
 
 
 @breaks("causal")
@@ -179,6 +181,35 @@ def decoder_that_pools():
     return Adapter(model, seq2seq=model)
 
 
+@breaks("causal")
+class FedItsOwnLabel(Adder):
+    def fed_at(self, step, labels):
+        return labels[:, step]  # here
+
+
+@breaks("causal")
+def fed_its_own_label_after_the_start_token():
+    class Late(Adder):
+        def fed_at(self, step, labels):
+            return labels[:, step] if step else super().fed_at(step, labels)
+
+    model = Late()
+    return Adapter(model, seq2seq=lambda source, labels: model(source, labels), context=4)
+
+
+@breaks("causal")
+class UnmaskedAndExitsOnLongInput(Tiny):
+    def weigh(self, scores):
+        return sys.exit() if scores.size(-1) > 9 else scores.softmax(-1)  # here
+
+
+@breaks("causal")
+class SmallLeakInBfloat16(Tiny):
+    def feed(self, x):
+        mean = x.mean(1, keepdim=True)  # here
+        return (self.layer(x) + 0.007 * mean).to(torch.bfloat16).to(x)
+
+
 @breaks("rows")
 class AttentionWithoutBatchFirst(Tiny):
     def build(self):
@@ -189,8 +220,10 @@ class AttentionWithoutBatchFirst(Tiny):
         return self.attention(x, x, x, attn_mask=future(len(x), x.device))[0]  # here
 
 
-@breaks("rows")
+@breaks("rows", "warn")
 class GRUWithoutBatchFirst(Positionless):
+    """But for its comment it is a correct sequence-first model."""
+
     def build(self):
         self.gru = nn.GRU(E, E)
 

@@ -1,5 +1,6 @@
 """Correct models that could be mistaken for broken ones. None may get a failure or a warning."""
 
+import sys
 from types import SimpleNamespace
 
 import torch
@@ -9,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from minillm.probe.adapter import Adapter
 
-from . import Cached, D, E, H, Positionless, Tiny, Translator, V, correct, future, mean_loss, text
+from . import Adder, Cached, D, E, H, Positionless, Tiny, Translator, V, correct, future, mean_loss, text
 
 # Calling conventions
 
@@ -312,3 +313,31 @@ def with_a_cache():
 def translator():
     model = Translator()
     return Adapter(model, seq2seq=model)
+
+
+correct(Translator)
+correct(Adder)
+
+
+@correct
+class SequenceFirstTranslator(Translator):
+    def forward(self, src, trg):
+        return super().forward(src.T, trg.T).transpose(0, 1)
+
+
+@correct
+class ExpertsThatCastToBfloat16(Experts):
+    def feed(self, x):
+        return super().feed(x).bfloat16().to(x)
+
+
+@correct
+class LossMethodThatTakesSomethingElse(Tiny):
+    def loss(self, batch):
+        return mean_loss(self(batch["ids"]), batch["labels"])
+
+
+@correct
+class ExitsOnLongInput(Tiny):
+    def forward(self, ids):
+        return sys.exit() if ids.size(1) > 9 else self.logits(ids)
