@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .data import as_question, encode_questions
+from .data import as_question, encode_questions, grouped, padded_length
+from .devices import device_of
 from .kernel.shortcuts import shortcut
 from .limits import MAX_LENGTH, InputError, require_ids
 from .lm import DecoderLM
-from .seq2seq import Seq2Seq
+from .seq2seq import Seq2Seq, Seq2SeqConfig
 from .tokenizer import Tokenizer
 
 
@@ -28,13 +30,9 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def device_of(model: nn.Module) -> torch.device:
-    return next(model.parameters()).device
-
-
 def next_token_probabilities(logits: Tensor, temperature: float, top_k: int | None, top_p: float | None) -> Tensor:
     """(B, V): the k likeliest tokens, then the fewest of those that hold a share p of their probability."""
-    ranked, order = logits.double().sort(dim=-1, descending=True, stable=True)
+    ranked, order = logits.cpu().double().sort(dim=-1, descending=True, stable=True)  # some GPUs lack float64
     ranked = (ranked - ranked[:, :1]) / temperature  # subtracting first keeps a tiny temperature finite
     if top_k is not None:
         ranked[:, top_k:] = -math.inf
@@ -53,7 +51,7 @@ def generate(
     top_p: float | None = None,
 ) -> Tensor:
     """(B, T) prompts -> (B, T + max_new_tokens). Temperature 0 is greedy; otherwise torch's generator samples."""
-    if isinstance(model, Seq2Seq):
+    if not hasattr(model, "new_cache"):
         raise InputError("generate continues a language model's text; use answer for a seq2seq")
     require_ids(ids, model.config.vocab_size)
     if not 0 <= max_new_tokens <= MAX_LENGTH:
@@ -81,24 +79,29 @@ def generate(
     return text
 
 
-def free_run(model: Seq2Seq, source: Tensor) -> Tensor:
+def free_run(model: Seq2Seq, source: Tensor, steps: int | None = None) -> Tensor:
     """(B, S) -> (B, G) ids. Each step is fed the best token of the step before; after a row's first PAD, all is PAD."""
-    config = model.config
+    config, steps = model.config, steps or model.config.target_length
     tokens = [torch.full_like(source[:, :1], config.bos_id)]
     with evaluating(model):
         encoded, state = model.encoder(source)
-        for _ in range(config.target_length):
+        while len(tokens) <= steps and not (tokens[-1] == config.pad_id).all():
             logits, state = model.decoder(tokens[-1], state, encoded)
             tokens.append(logits.argmax(dim=-1).masked_fill(tokens[-1] == config.pad_id, config.pad_id))
-    return torch.cat(tokens[1:], dim=1)
+    return F.pad(torch.cat(tokens[1:], dim=1), (0, steps + 1 - len(tokens)), value=config.pad_id)
 
 
 def answer(model: Seq2Seq, tokenizer: Tokenizer, questions: str | Sequence[str]) -> list[str]:
     """One answer a question. A single string is a batch of one."""
+    if not isinstance(getattr(model, "config", None), Seq2SeqConfig):
+        raise InputError("answer takes a seq2seq; use generate for a language model")
+    if not isinstance(tokenizer, Tokenizer) or len(tokenizer) != model.config.vocab_size:
+        raise InputError(f"answer needs the model's own tokenizer, of {model.config.vocab_size} tokens")
     typed = [questions] if isinstance(questions, str) else questions
-    if not typed:
-        return []
     questions = [as_question(question, tokenizer, model.config) for question in typed]
-    source = encode_questions(questions, tokenizer, model.config).to(device_of(model))
-    written = [tokenizer.decode(row) for batch in source.split(256) for row in free_run(model, batch).tolist()]
-    return [text[::-1] for text in written] if model.config.reverse_target else written
+    written: dict[int, str] = {}
+    for places in grouped(padded_length(question, model.config) for question in questions):
+        source = encode_questions([questions[place] for place in places], tokenizer, model.config)
+        rows = (row for batch in source.to(device_of(model)).split(256) for row in free_run(model, batch).tolist())
+        written |= dict(zip(places, map(tokenizer.decode, rows), strict=True))
+    return [written[place][:: -1 if model.config.reverse_target else 1] for place in range(len(questions))]

@@ -1,36 +1,34 @@
-"""Reading users' files. What is ambiguous is refused, with the file, the line and the cause."""
+"""Reading users' texts. What is ambiguous is refused, with the file, the line and the cause."""
 
 import re
 import unicodedata
-from array import array
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from .data import Pair
-from .limits import MAX_FILE_BYTES, MAX_PAIR_LENGTH, InputError, require_length
-from .seq2seq import Seq2SeqConfig
+from .limits import MAX_FILE_BYTES, InputError
 from .tokenizer import Tokenizer
 
 _PIECE = 1 << 16
-_TITLES = {
-    *[("question", "answer"), ("input", "output"), ("source", "target"), ("src", "tgt"), ("prompt", "completion")],
-    *[("prompt", "response"), ("问题", "答案"), ("题目", "答案"), ("算式", "答案"), ("输入", "输出")],
-}
 
 
-def read_text(path: str | Path, tokenizer: Tokenizer | None = None) -> str:
-    """A whole text. With `tokenizer` it is one to be scored, so it needs two characters, and all must be known."""
+def read_text(path: str | Path) -> str:
     _require_small(Path(path).stat().st_size, path)
     with open(path, "rb") as file:
-        text = decode_text(file, path)
-    if tokenizer and (found := re.search(f"[^{re.escape(tokenizer.characters)}]", text)):
-        raise InputError(f"{path}, line {_line_of(found)}: the character {found[0]!r} is not in the vocabulary")
-    if tokenizer and len(text) < 2:
+        return decode_text(file, path)
+
+
+def read_scorable(path: str | Path, tokenizer: Tokenizer) -> tuple[str, int]:
+    """The text without the characters that the vocabulary lacks, and how many those were."""
+    text, unknown = read_text(path), re.compile(f"[^{re.escape(tokenizer.characters)}]+")
+    known = unknown.sub("", text)
+    if 2 * len(known) <= len(text) and (found := unknown.search(text)):
+        cause = f"the character {found[0][0]!r} is not in the vocabulary, and nor is half of the text"
+        raise InputError(f"{path}, line {_line_of(found)}: {cause}")
+    if len(known) < 2:
         raise InputError(f"{path}: too little text to score")
-    return text
+    return known, len(text) - len(known)
 
 
 def decode_text(stream: BinaryIO, name: str | Path) -> str:
@@ -47,78 +45,15 @@ def decode_text(stream: BinaryIO, name: str | Path) -> str:
     return text
 
 
-class PairFile(Sequence[Pair]):
-    """The `question=answer` lines of a file, held as one string: a list of pairs would be 15 times the file's size."""
-
-    def __init__(self, path: str | Path, separator: str | None = None) -> None:
-        self.path, self.separator = path, separator or ""
-        self.cuts, self.lines = array("I", [0]), array("I")
-        joined = bytearray()
-        for number, line in numbered_lines(read_text(path)):
-            try:
-                for side in self._split(line):
-                    joined += side.encode()
-                    self.cuts.append(self.cuts[-1] + len(side))
-            except InputError as error:
-                raise InputError(f"{path}, line {number}: {error}") from None
-            self.lines.append(number)
-        self.text = joined.decode()
-        if not self:
-            raise InputError(f"{path}: the file holds no pairs")
-        if self._starts_with_title():
-            raise InputError(f"{path}, line {self.lines[0]}: looks like a title row; delete it, or move it down if not")
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __getitem__(self, row: Any) -> Any:
-        start, middle, end = self.cuts[2 * row], self.cuts[2 * row + 1], self.cuts[2 * row + 2]
-        return self.text[start:middle], self.text[middle:end]
-
-    def require_fit(self, tokenizer: Tokenizer, config: Seq2SeqConfig) -> None:
-        """Refuses a pair that a model with this vocabulary and these lengths could not read or write."""
-        for number, (question, answer) in zip(self.lines, self, strict=True):
-            try:
-                tokenizer.encode(question + answer)
-                require_length("question", question, config.source_length)
-                require_length("answer", answer, config.target_length)
-            except InputError as error:
-                raise InputError(f"{self.path}, line {number}: {error}") from None
-
-    def _split(self, line: str) -> Pair:
-        require_length("line", line, MAX_PAIR_LENGTH)
-        if not self.separator:  # the first line decides; beside a tab, "=" is text, unless the tab only lines it up
-            self.separator = "=" if "=" in line and ("\t" not in line.strip() or re.search(r"\t *=", line)) else "\t"
-            if self.separator not in line:
-                raise InputError(f"no '=' or tab in {line[:40]!r}; delete a title row, or give --separator")
-            if re.fullmatch(r'".*"\t".*"', line):
-                raise InputError("both sides are in quotes; remove them, or give --separator to keep them as text")
-        question, found, rest = line.partition(self.separator)
-        question, answer = question.strip(), rest.strip()
-        if not found:
-            raise InputError(f"no {self.separator!r} between question and answer in {line[:40]!r}")
-        if not question or not answer:
-            raise InputError(f"the {'answer' if question else 'question'} is empty")
-        if self.separator in answer:
-            raise InputError(f"more than one {self.separator!r}; use a separator that neither side contains")
-        return question, answer
-
-    def _starts_with_title(self) -> bool:
-        """Two usual column names, or characters of its own in a file where no other character is rare."""
-        question, answer = self[0]
-        rest = self.text[self.cuts[2] :]
-        if (question.lower().removesuffix("s"), answer.lower().removesuffix("s")) in _TITLES:
-            return True
-        own = all(any(c.isalpha() and c not in rest for c in side) for side in (question, answer))
-        return own and len(self) > 10 and min(Counter(rest).values()) > 2
+def lines_of(text: str) -> Iterator[str]:
+    """Each with its line end. Unlike `splitlines`, this makes no list."""
+    for found in re.finditer(".*\n|.+", text):
+        yield found[0].removeprefix("\ufeff")  # joined files keep their byte-order marks
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank. Unlike `splitlines`, this makes no list."""
-    for number, found in enumerate(re.finditer(".*\n?", text), start=1):
-        line = found[0].rstrip("\n").removeprefix("\ufeff")  # joined files keep their byte-order marks
-        if line.strip():
-            yield number, line
+    """The lines that are not blank."""
+    return ((number, line.rstrip("\n")) for number, line in enumerate(lines_of(text), start=1) if line.strip())
 
 
 def _require_small(size: int, name: str | Path) -> None:

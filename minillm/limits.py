@@ -1,5 +1,6 @@
 """What is refused, and the error that says why."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -17,6 +18,14 @@ MAX_LENGTH = 1_000_000  # tokens in a context or a continuation
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it only on a GPU."""
+    said = isinstance(error, RuntimeError) and re.search(
+        "out of memory|allocate memory|not enough memory|bad_alloc", str(error)
+    )
+    return isinstance(error, MemoryError) or bool(said)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from .limits import InputError
 from .recipes import Recipe
 
 Moments = dict[str, list[Tensor]]  # by parameter name
@@ -35,22 +36,27 @@ class Optimizer:
         self.by_adam: list[tuple[Any, ...]] = []
         self.by_muon: dict[torch.Size, list[tuple[Any, ...]]] = defaultdict(list)  # one shape goes in one batch
         for name, weight in model.named_parameters():
+            if not weight.requires_grad:
+                continue
             hidden = recipe.muon_rate and weight.dim() == 2 and "embedding" not in name and "head" not in name
             zeros = [torch.zeros_like(weight) for _ in range(1 if hidden else 2)]
             moments[name] = [moment.to(weight.device) for moment in moments.get(name, zeros)]
             (self.by_muon[weight.shape] if hidden else self.by_adam).append((weight, *moments[name]))
+        if not (self.by_adam or self.by_muon):
+            raise InputError("every weight is frozen, so there is nothing to train")
 
     @torch.no_grad()
     def step(self, steps_done: int, scale: float) -> None:
         """Moves the weights against their gradients, at `scale` times the recipe's rates."""
         recipe = self.recipe
-        weights, means, squares = map(list, zip(*self.by_adam, strict=True))
-        counts = list(torch.full((len(weights),), float(steps_done), device=weights[0].device))
-        adam(
-            weights, [weight.grad for weight in weights], means, squares, [], counts, fused=True,
-            lr=scale * recipe.rate, beta1=recipe.betas[0], beta2=recipe.betas[1], eps=1e-8,
-            weight_decay=0.0, amsgrad=False, maximize=False,
-        )  # fmt: skip
+        if self.by_adam:
+            weights, means, squares = map(list, zip(*self.by_adam, strict=True))
+            counts = list(torch.full((len(weights),), float(steps_done), device=weights[0].device))
+            adam(
+                weights, [weight.grad for weight in weights], means, squares, [], counts, fused=True,
+                lr=scale * recipe.rate, beta1=recipe.betas[0], beta2=recipe.betas[1], eps=1e-8,
+                weight_decay=0.0, amsgrad=False, maximize=False,
+            )  # fmt: skip
         for (rows, columns), group in self.by_muon.items():
             ahead = [w.grad.lerp(mean.lerp_(w.grad, 1 - recipe.momentum), recipe.momentum) for w, mean in group]
             rate = scale * recipe.muon_rate

@@ -22,10 +22,11 @@ class Recipe:
     epochs: int = 0
     gain: float = 0.05  # to be improving, a run's second half must cut the held-out loss by this share
     patience: int = 0  # steps before it can be found not to be
-    keep_best: bool = False  # end with the weights that had the lowest held-out loss, not with the last
+    keep_best: bool = False  # end with the weights that did best on held-out data, not with the last
+    round: int = 50  # steps between looks at the held-out data, at first; fewer if two epochs are shorter
 
 
-_FAST: dict[str, Any] = {"betas": (0.9, 0.99), "bfloat16": True}
+_FAST: dict[str, Any] = {"betas": (0.9, 0.99), "bfloat16": True, "keep_best": True}
 _FAST_LM = {"width": 128, "hidden": 256, "layers": 2, "context": 64, "dropout": 0, "norm": "pre", "positions": "rotary"}
 
 RECIPES = {
@@ -35,7 +36,7 @@ RECIPES = {
     },
     "fast": {
         "lm": Recipe(
-            batch=24, rate=0.01, muon_rate=0.02, decay=0.05, cool_down=0.5, gain=0.1, keep_best=True,
+            batch=24, rate=0.01, muon_rate=0.02, decay=0.05, cool_down=0.5, gain=0.1, patience=100,
             model=_FAST_LM, **_FAST,
         ),
         "seq2seq": Recipe(

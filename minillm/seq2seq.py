@@ -27,6 +27,8 @@ class Seq2SeqConfig:
     reverse_source: bool = True
     reverse_target: bool = False
     equals_in_source: bool = False  # if not, a question typed as "1+1=" is read as "1+1"
+    spaces_matter: bool = True  # if not, "1 + 1" is read as "1+1"
+    usual_length: int | None = None  # a question that fits it is padded to this, and not to `source_length`
 
     def __post_init__(self) -> None:
         require_sizes(MAX_LENGTH, vocab_size=self.vocab_size, width=self.width, hidden=self.hidden)

@@ -1,4 +1,7 @@
-"""Second opinions: slow, plain versions that borrow a model's weights but none of its code."""
+"""Second opinions: slow, plain versions that borrow a model's weights but none of its code.
+
+What needs float64 runs on the CPU, as some GPUs have none.
+"""
 
 import math
 
@@ -9,7 +12,7 @@ from torch import nn
 
 def attention_by_loop(q, k, v):
     """One query at a time, in float64. There is no mask: a query is only ever handed the keys up to its own."""
-    q, k, v = q.double(), k.double(), v.double()
+    q, k, v = q.cpu().double(), k.cpu().double(), v.cpu().double()
     T, S, D = q.size(2), k.size(2), q.size(3)
     rows = []
     for t in range(T):
@@ -57,7 +60,8 @@ def gru_by_loop(gru, inputs, state):
 
 def losses_by_hand(logits, labels):
     """Minus the log-probability of each label that is a token."""
-    log_probabilities = logits.double() - logits.double().logsumexp(-1, keepdim=True)
+    logits = logits.cpu().double()
+    log_probabilities = logits - logits.logsumexp(-1, keepdim=True)
     places = [(b, t, label) for b, row in enumerate(labels.tolist()) for t, label in enumerate(row) if label >= 0]
     return -torch.stack([log_probabilities[place] for place in places])
 
@@ -73,7 +77,7 @@ def greedy_by_loop(model, ids, steps):
 def rotated_by_loop(x, start=0):
     """Each pair of features is a point in a plane, turned with the schoolbook rotation matrix."""
     T, D = x.shape[-2:]
-    x, turned = x.double(), torch.empty_like(x, dtype=torch.float64)
+    x, turned = x.cpu().double(), torch.empty(x.shape, dtype=torch.float64)
     for t in range(T):
         for i in range(0, D, 2):
             angle = (start + t) / 1000 ** (i / D)

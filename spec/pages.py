@@ -5,6 +5,11 @@ from .ledger import FOLDER, chapters, claims, statements
 
 DOCS = FOLDER.parent / "docs"
 NOTICE = "<!-- Written by `python -m spec.pages` from spec/claims.toml and the tests. -->"
+ERRATA = [
+    ("false", "false statements", "It says"),
+    ("ambiguous", "wording that is easily misread", "It says"),
+    ("trap", "traps", "It does"),
+]
 
 
 def claim_index():
@@ -25,7 +30,7 @@ def errata():
     lines = [NOTICE, "# Errata", "", "Where the tutorials are wrong, and where their code misleads."]
     lines += ["Each test shows the counterexample and the right behaviour. The verdicts are model-labelled."]
     for tutorial in ("decoder", "peek"):
-        for status, title, column in [("false", "false statements", "It says"), ("trap", "traps", "It does")]:
+        for status, title, column in ERRATA:
             lines += ["", f"## The {tutorial} tutorial: {title}", "", *_header(column, "The truth", "Test")]
             for id, entry in claims().items():
                 if (entry["tutorial"], entry["status"]) == (tutorial, status):

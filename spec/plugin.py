@@ -15,7 +15,9 @@ BACKENDS = ["formula", "torch", "tiled", "auto"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="where models run: cpu (the default) or cuda")
+    parser.addoption(
+        "--device", default="cpu", help="where models run: cpu (the default), cuda, or any that torch knows"
+    )
 
 
 def pytest_configure(config):

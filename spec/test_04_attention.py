@@ -123,7 +123,7 @@ def test_the_gradients_of_q_k_and_v_are_those_of_the_formula(H, T, D, cached, ba
     direction = random_floats(2, H, T, D, device=device)
 
     saw = torch.autograd.grad((causal_attention(*inputs, backend) * direction).sum(), inputs)
-    should_be = torch.autograd.grad((attention_by_loop(*inputs) * direction).sum(), inputs)
+    should_be = torch.autograd.grad((attention_by_loop(*inputs) * direction.cpu()).sum(), inputs)
 
     assert_close(torch.cat(saw, dim=2), torch.cat(should_be, dim=2))
 

@@ -32,7 +32,7 @@ def test_rotation_turns_each_pair_of_features_by_an_angle_proportional_to_the_po
 
     assert turned.dtype == dtype
     assert_close(turned, rotated_by_loop(x, start), within=1e-4 if dtype == torch.float32 else 1e-2)
-    assert_close(rotate(x[0].double()), rotated_by_loop(x[0]), within=1e-12)
+    assert_close(rotate(x[0].cpu().double()), rotated_by_loop(x[0]), within=1e-12)
 
 
 @claim("rotary.relative")
@@ -58,7 +58,7 @@ def test_a_rotary_model_turns_queries_and_keys_but_not_values(config, T, device)
         for linear in (attention.query, attention.key, attention.value)
     )
 
-    attended = attention_by_loop(rotated_by_loop(q), rotated_by_loop(k), v).float()
+    attended = attention_by_loop(rotated_by_loop(q), rotated_by_loop(k), v).to(x)
 
     assert_close(attention(x), attention.output(torch.cat(attended.unbind(1), dim=-1)))
 

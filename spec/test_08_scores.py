@@ -142,8 +142,9 @@ def test_a_seq2seq_is_validated_on_what_it_writes_by_itself(pairs, device):
     examples = Pairs(pairs, Tokenizer(), model.config)
     source, previous, labels = (part.to(device) for part in whole(examples))
     digits = (labels != PAD) & (labels != IGNORE)
+    written = free_run(model, source)[:, : labels.size(1)]
 
     score = evaluate(model, examples)
 
-    assert (score.correct_tokens, score.tokens) == ((free_run(model, source) == labels)[digits].sum(), digits.sum())
+    assert (score.correct_tokens, score.tokens) == ((written == labels)[digits].sum(), digits.sum())
     assert_close(score.loss, losses_by_hand(model(source, previous), labels).mean())

@@ -190,8 +190,8 @@ def test_every_weight_gets_a_gradient(model):
         if not missing:
             return "every trainable weight gets one"
     optional = weights.optional(model.module, reached, model.profile.operations)
-    if names := [name for weight, name in missing.items() if weight not in optional]:
-        raise runs.unreached(model, names)
+    if unexplained := {weight: name for weight, name in missing.items() if weight not in optional}:
+        raise runs.unreached(model, unexplained)
     return f"every trainable weight gets one, but for {len(missing)} in experts that no token chose"
 
 

@@ -13,8 +13,9 @@ from minillm import LMConfig, Seq2SeqConfig
 from minillm.data import Rows, Windows
 from minillm.metrics import Score
 from minillm.optimizer import Optimizer
+from minillm.processes import added
 from minillm.recipes import Recipe
-from minillm.training import backpropagate, evaluate, summed_over_processes, train
+from minillm.training import backpropagate, evaluate, train
 
 from .expect import assert_close, assert_differs, assert_equal
 from .ledger import claim
@@ -109,7 +110,7 @@ def test_a_training_step_is_a_gradient_and_an_update_at_the_scheduled_rate_and_p
 
     optimizer = Optimizer(by_hand, recipe, {}, torch.bfloat16 if bfloat16 else torch.float32)
     for step, scale in enumerate([0.1, 0.2]):
-        backpropagate(by_hand, whole(one_row), bfloat16)
+        backpropagate(by_hand, whole(one_row), bfloat16=bfloat16)
         optimizer.step(step, scale)
     assert_equal(weights_of(model), weights_of(by_hand))
 
@@ -119,6 +120,7 @@ def on_each_process(processes, work):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dist, "is_initialized", lambda: True)
         patch.setattr(dist, "get_world_size", lambda: processes)
+        patch.setattr(dist, "get_backend_config", lambda: "cpu:gloo")
         patch.setattr(dist, "all_reduce", lambda own: None)
         for rank in range(processes):
             patch.setattr(dist, "get_rank", lambda rank=rank: rank)
@@ -139,7 +141,7 @@ def test_the_gradient_does_not_depend_on_how_a_batch_is_divided_among_processes(
     losses, gradients = zip(*shares, strict=True)
 
     assert_close(sum(losses), loss)
-    assert_close(sum(gradients) / processes, gradient)  # DistributedDataParallel averages them
+    assert_close(sum(gradients), gradient)
 
 
 @claim("val.any-division")
@@ -160,6 +162,7 @@ def test_processes_share_a_validation_without_repeating_an_example(batch, proces
 def test_counts_are_added_across_processes_without_rounding(monkeypatch):
     """Processes exchange tensors, and float32 cannot count beyond 16,777,216: a text of 17 MB."""
     monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "get_backend_config", lambda: "cpu:gloo")
     monkeypatch.setattr(dist, "all_reduce", lambda totals: totals.add_(2))  # the other process counted 2
 
-    assert summed_over_processes(0.5, 2**24 + 1) == [2.5, 2**24 + 3]
+    assert added(0.5, 2**24 + 1) == [2.5, 2**24 + 3]

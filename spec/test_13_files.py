@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, load, save
-from minillm.files import PairFile, read_text
+from minillm.files import read_text
+from minillm.pair_file import PairFile
 
 from .expect import assert_equal, refused
 from .ledger import claim
@@ -36,8 +37,8 @@ def test_a_file_is_read_as_utf_8_and_any_other_encoding_is_refused(file_of):
 
 @claim("checkpoint.round-trip")
 @settings(max_examples=8)
-@given(config=lm_configs() | seq2seq_configs(), dtype=st.sampled_from([torch.float32, torch.float64]))
-@example(config=LMConfig(vocab_size=7), dtype=torch.float64)
+@given(config=lm_configs() | seq2seq_configs(), dtype=st.sampled_from([torch.float32, torch.float16]))
+@example(config=LMConfig(vocab_size=7), dtype=torch.float16)
 def test_a_loaded_model_gives_the_logits_of_the_saved_one(config, dtype, file_of, device):
     """Loading builds a new, random model first. If the weights then failed to arrive, it would still run."""
     model, path = scrambled(config, device).to(dtype), file_of("")
@@ -74,7 +75,7 @@ def test_a_checkpoint_whose_parts_do_not_fit_together_is_refused(file_of):
     for changes, cause in [
         ({"weights": {"head.bias": torch.zeros(7)}}, "damaged checkpoint: Error(s) in loading state_dict"),
         ({"vocabulary": {"characters": "ab"}}, "damaged checkpoint: the tokenizer has 6 tokens, but the model 7"),
-        ({"minillm_format": 2}, "checkpoint format 2, but this release reads 1"),
+        ({"minillm_format": 3}, "checkpoint format 3, but this release reads up to 2"),
     ]:
         with refused(f"data.txt: {cause}"):
             load(altered_checkpoint(file_of(""), **changes))

@@ -63,8 +63,8 @@ def test_every_other_impossible_setting_is_refused_by_name_too():
 
 
 @claim("label.shift-direction")
-def test_the_labels_are_shifted_left_not_right():
-    """Shifted right, each label would be the previous token, which the model can simply copy."""
+def test_the_labels_window_moves_right_so_its_tokens_move_left():
+    """Were the tokens moved right, each label would be the previous token, which the model can simply copy."""
     ids, printed_labels = torch.tensor([[622, 653, 952, 627]]), [653, 952, 627]
 
     assert ids.roll(1)[0, :3].tolist() != printed_labels
@@ -86,12 +86,12 @@ def test_a_filler_label_of_0_is_learned_like_any_other_and_comes_out_in_generati
 
 
 @claim("attn.shared-qkv")
-def test_query_key_and_value_do_not_share_weights():
-    """Each is shared between positions, nothing more. With one matrix for both, i would score j just as j scores i."""
+def test_query_key_and_value_share_weights_across_positions_but_not_with_each_other():
+    """With one matrix for queries and keys, i would score j just as j scores i."""
     attention, x = SelfAttention(16, 1), torch.randn(5, 16)
     q, k = attention.query(x), attention.key(x)
 
-    assert_close(q @ q.T, (q @ q.T).T)
+    assert_close(attention.query(x.flip(0)), q.flip(0))
     assert_differs(q @ k.T, (q @ k.T).T)
     assert_differs(attention.value(x), q)
     assert_differs(attention.value(x), k)

@@ -8,7 +8,8 @@ import torch
 
 from minillm import Seq2SeqConfig, Tokenizer
 from minillm.data import Pairs, as_question
-from minillm.files import PairFile, read_text
+from minillm.files import read_text
+from minillm.pair_file import PairFile
 
 from .expect import refused
 from .ledger import claim
@@ -127,18 +128,18 @@ def test_an_empty_side_or_a_second_equals_sign_is_refused(file_of):
 
 @claim("file.bom")
 def test_a_byte_order_mark_is_not_part_of_the_first_question(file_of):
-    """Windows programs write one, and it is invisible in an editor."""
+    """Windows programs write one, and it is invisible. The tutorial's tokenizer drops it, but its reader does not."""
     assert PEEK["files"]["\ufeff1+1=2\n"] == [["\ufeff1+1", "2"]]
+    assert PEEK["files"]["\ufeff\n1+1=2\n"] == [["\ufeff", "\ufeff"], ["1+1", "2"]]
 
-    assert list(PairFile(file_of("\ufeff1+1=2\n"))) == [("1+1", "2")]
+    assert list(PairFile(file_of("\ufeff1+1=2\n"))) == list(PairFile(file_of("\ufeff\n1+1=2\n"))) == [("1+1", "2")]
     assert read_text(file_of("\ufefftext")) == "text"
 
 
 @claim("dataset.unequal-lists")
 def test_a_question_travels_with_its_answer_where_the_tutorial_keeps_two_lists():
-    """With one answer missing, every later question gets the wrong one. A pair cannot slip."""
-    questions, answers = ["1+1", "2+2", "3+3"], ["2", "6"]
-    assert ("2+2", "6") in zip(questions, answers, strict=False)
+    """Its length is that of the questions, so it notices a missing answer late and a spare one never."""
+    assert PEEK["loaded"] == {"2 questions, 1 answer": "IndexError", "1 question, 2 answers": 1}
 
     with pytest.raises(ValueError, match="not enough values"):
         whole(Pairs([("1+1", "2"), ("2+2",), ("3+3", "6")], Tokenizer(), Seq2SeqConfig()))

@@ -89,7 +89,7 @@ def test_at_one_budget_reversal_beats_plain_and_peeking_beats_reversal(device):
     """Both shorten the way from a digit of the question to the digit of the answer that needs it."""
     scores = dict(ablation("tutorial", sums(50_000), None, steps=4500, device=device))
 
-    plain, backwards, peek = (scores[variant].exact_match for variant in ("plain", "reversed", "peek"))
+    plain, backwards, peek = (scores[variant].score.exact_match for variant in ("plain", "reversed", "peek"))
     assert backwards > plain + 0.02
     assert peek > backwards + 0.2
 

@@ -35,8 +35,8 @@ def test_every_test_in_a_chapter_of_claims_names_its_claim_and_says_why_it_matte
 def test_every_claim_has_a_source_and_a_status_and_every_erratum_a_correction():
     for id, entry in claims().items():
         assert entry["tutorial"] in ("decoder", "peek", "ours"), id
-        assert entry["status"] in ("holds", "experiment", "false", "trap"), id
-        assert ({"says", "truth"} <= set(entry)) == (entry["status"] in ("false", "trap")), id
+        assert entry["status"] in ("holds", "experiment", "false", "trap", "ambiguous"), id
+        assert ({"says", "truth"} <= set(entry)) == (entry["status"] in ("false", "trap", "ambiguous")), id
 
 
 def test_every_fault_has_its_own_name_and_a_claim_to_catch_it():

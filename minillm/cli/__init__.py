@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 1 a law failed, 2 bad input, 130 interrupted."""
 
+import errno
 import gc
 import io
 import os
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
-from ..limits import InputError
+from ..limits import InputError, is_out_of_memory
 from .arguments import parse
 
 
@@ -25,13 +26,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status or 0
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except (InputError, OSError) as error:
+        if _is_closed_pipe(error):  # the reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        print(f"minillm: {cause}", file=sys.stderr)
-        return 2
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        cause = "that does not fit in memory; choose a smaller --batch, --context or model, or a smaller file"
+    print(f"minillm: {cause}", file=sys.stderr)
+    return 2
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    on_windows = sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL
+    return isinstance(error, BrokenPipeError) or (on_windows and not getattr(error, "filename", None))
 
 
 def _import_command(name: str) -> ModuleType:

@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from ..ablation import ablation
+from ..ablation import TARGET, ablation
 from ..recipes import RECIPES
 from .guards import choose_device, require_drawable
 from .progress import note, train_visibly
 from .sources import pairs_source, read_pairs
-from .tables import print_table
+from .tables import print_table, with_unscored
 
 PRINTED = {"plain": 0.1573, "reversed": 0.2703, "peek": 0.9226}  # the peek tutorial's sequence accuracies
 
@@ -16,18 +16,33 @@ def run(args: Namespace) -> None:
     require_drawable(args.plot, args.file, args.val)
     device, seed = choose_device(args.device), args.seed or 0
     pairs, validation = read_pairs(args)
-    pairs_source(pairs, validation, RECIPES["tutorial"]["seq2seq"], seed, args.file)  # refuses what `train` would
-    columns = {"peek tutorial,\nas printed": PRINTED}
+    source = pairs_source(pairs, validation, RECIPES["tutorial"]["seq2seq"], seed, args.file)  # refuses as `train` does
+    if source.first_pair:
+        note(f"first pair, as read: {source.first_pair}")
+    shares: dict[str, dict[str, float]] = {"peek tutorial,\nas printed": PRINTED}
+    steps: dict[str, dict[str, int | None]] = {}
     for name in [args.recipe] if args.recipe else RECIPES:
         note(f"The {name} recipe: {', then '.join(PRINTED)}")
-        scores = dict(ablation(name, pairs, validation, seed, args.steps, device, train_visibly))
+        outcomes = dict(ablation(name, pairs, validation, seed, args.steps, device, train_visibly))
+        scores = {variant: with_unscored(each.score, source.unscored, "seq2seq") for variant, each in outcomes.items()}
         if name == "tutorial":
-            columns["tutorial recipe,\nits measure"] = {variant: s.sequence_accuracy for variant, s in scores.items()}
-        columns[f"{name} recipe,\nexact match"] = {variant: score.exact_match for variant, score in scores.items()}
+            shares["tutorial,\nits measure"] = {variant: score.sequence_accuracy for variant, score in scores.items()}
+        shares[f"{name},\nexact match"] = {variant: score.exact_match for variant, score in scores.items()}
+        if name == "fast":
+            steps[f"fast, steps\nto {TARGET:.0%}"] = {
+                variant: each.steps_to_target for variant, each in outcomes.items()
+            }
 
-    rows = [[variant, *(f"{column[variant]:.2%}" for column in columns.values())] for variant in PRINTED]
-    print_table(["model", *columns], rows)
+    rows = [
+        [
+            variant,
+            *(f"{c[variant]:.2%}" for c in shares.values()),
+            *(c[variant] or "not reached" for c in steps.values()),
+        ]
+        for variant in PRINTED
+    ]
+    print_table(["model", *shares, *steps], rows)
     if args.plot:
         from .plots import plot_ablation
 
-        plot_ablation(args.plot, columns)
+        plot_ablation(args.plot, shares, steps)

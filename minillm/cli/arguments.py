@@ -46,13 +46,21 @@ def separator(typed: str) -> str:
     return "\t" if typed in ("tab", r"\t") else text(typed)
 
 
+def columns(typed: str) -> tuple[int, int]:
+    numbers = [int(number) for number in typed.split(",")]
+    if len(numbers) != 2 or min(numbers) < 1 or numbers[0] == numbers[1]:
+        raise ArgumentTypeError(f"must be two different column numbers, such as 1,2, not {typed}")
+    return numbers[0] - 1, numbers[1] - 1
+
+
 SHARED: dict[str, dict[str, Any]] = {
     "checkpoint": {"type": Path, "metavar": "CKPT"},
     "--val": {"type": Path, "metavar": "FILE", "help": "validation data (default: a share held out of FILE)"},
-    "--separator": {"type": separator, "help": "between question and answer (default: a tab, or else =)"},
+    "--separator": {"type": separator, "help": "between question and answer (default: what the file shows)"},
+    "--columns": {"type": columns, "metavar": "Q,A", "help": "the question's and the answer's, if there are more"},
     "--steps": {"type": count, "metavar": "N", "help": "train for exactly this many steps"},
     "--seed": {"type": seed, "metavar": "N", "help": "default: 0"},
-    "--device": {"metavar": "D", "help": "cpu, cuda or cuda:N (default: cuda if there is one)"},
+    "--device": {"metavar": "D", "help": "such as cpu, cuda:1 or mps (default: cuda if it works)"},
     "--plot": {"type": Path, "metavar": "PNG", "help": "also draw a picture"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
 }
@@ -77,15 +85,14 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
 
     command("demo", "trace the language model, train the adder, ask it sums", "--device")
 
-    training = ("--val", "--separator", "--steps", "--seed", "--device", "--plot", "--json")
+    training = ("--val", "--separator", "--columns", "--steps", "--seed", "--device", "--plot", "--json")
     train = command("train", "train a model and save it", *training)
     train.add_argument("kind", choices=["lm", "seq2seq"])
     train.add_argument("file", nargs="?", type=Path, metavar="FILE", help="text, or question=answer lines")
     train.add_argument("--out", type=Path, metavar="CKPT", help="default: lm.pt or seq2seq.pt")
     train.add_argument("--recipe", choices=RECIPES, help="default: fast")
-    existing = train.add_mutually_exclusive_group()
-    existing.add_argument("--resume", action="store_true", help="carry on the run saved in CKPT")
-    existing.add_argument("--overwrite", action="store_true", help="replace CKPT with a new run")
+    train.add_argument("--resume", action="store_true", help="carry on the run saved in CKPT")
+    train.add_argument("--overwrite", action="store_true", help="replace CKPT, once a new run has finished")
     changes = train.add_argument_group("changes to the recipe")
     for size in (*SIZES, "batch"):
         changes.add_argument(f"--{size}", type=count, metavar="N")
@@ -100,7 +107,9 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     sampling.add_argument("--top-k", type=count, metavar="K")
     sampling.add_argument("--top-p", type=float, metavar="P")
 
-    evaluate = command("eval", "score a model on a file", "checkpoint", "--separator", "--device", "--json")
+    evaluate = command(
+        "eval", "score a model on a file", "checkpoint", "--separator", "--columns", "--device", "--json"
+    )
     evaluate.add_argument("file", type=Path, metavar="FILE")
 
     trace = command("trace", "show a model's tensors with named axes", "--plot")

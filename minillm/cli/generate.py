@@ -25,7 +25,10 @@ def run(args: Namespace) -> None:
     if args.prompts:
         _respond(model, tokenizer, {f"prompt {n}": prompt for n, prompt in enumerate(args.prompts, start=1)}, args)
     elif sys.stdin.isatty():
-        print("Type one prompt a line; Ctrl-D ends.", file=sys.stderr)
+        print(
+            f"Type one prompt a line; {'Ctrl-Z, then Enter,' if sys.platform == 'win32' else 'Ctrl-D'} ends.",
+            file=sys.stderr,
+        )
         for line in filter(str.strip, sys.stdin):
             _respond(model, tokenizer, {"prompt": line.rstrip("\n")}, args)
     else:

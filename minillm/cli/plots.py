@@ -40,12 +40,17 @@ def plot_history(path: Path, history: list[dict[str, Any]], kind: str, title: st
         losses.figure.suptitle(title)
 
 
-def plot_ablation(path: Path, columns: dict[str, dict[str, float]]) -> None:
-    with figure(path, 1, len(columns), size=(2.8 * len(columns), 3.6)) as (row,):
-        for axes, (name, shares) in zip(row, columns.items(), strict=True):
-            axes.bar_label(axes.bar(list(shares), list(shares.values())), fmt="{:.1%}")
+def plot_ablation(path: Path, shares: dict[str, dict[str, float]], steps: dict[str, dict[str, int | None]]) -> None:
+    panels = len(shares) + len(steps)
+    with figure(path, 1, panels, size=(2.8 * panels, 3.6)) as (row,):
+        for axes, (name, column) in zip(row, shares.items(), strict=False):
+            axes.bar_label(axes.bar(list(column), list(column.values())), fmt="{:.1%}")
             axes.set(title=name, ylim=(0, 1.1))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
+        for axes, (name, counts) in zip(row[len(shares) :], steps.items(), strict=True):
+            bars = axes.bar(list(counts), [count or 0 for count in counts.values()], color="C1")
+            axes.bar_label(bars, [count or "not reached" for count in counts.values()])
+            axes.set(title=name, ymargin=0.1, ylim=(0, None))
 
 
 def _fonts_for(text: str) -> list[str]:

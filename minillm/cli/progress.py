@@ -11,9 +11,10 @@ from rich.console import Console
 from ..checkpoint import Model, kind_of
 from ..data import Examples
 from ..metrics import Score
+from ..processes import rank
 from ..recipes import Recipe
 from ..schedule import Schedule
-from ..training import Progress, rank, training_steps
+from ..training import Progress, training_steps
 from .tables import headline
 
 
@@ -30,7 +31,7 @@ def train_visibly(model: Model, data: Examples, held_out: Examples, recipe: Reci
     return progress.history
 
 
-def shown(steps: Iterator[Schedule], progress: Progress, kind: str) -> Iterator[Schedule]:
+def shown(steps: Iterator[Schedule], progress: Progress, kind: str, first_pair: str = "") -> Iterator[Schedule]:
     """Passes the steps on. The bar has no end until the run has decided on one."""
     columns = rich.progress.BarColumn(20), rich.progress.TimeElapsedColumn(), "{task.description}"
     live = sys.stderr.isatty() and rank() == 0
@@ -38,6 +39,9 @@ def shown(steps: Iterator[Schedule], progress: Progress, kind: str) -> Iterator[
     with rich.progress.Progress(*columns, console=console, transient=True, disable=not live) as bar:
         task = bar.add_task("", total=None)
         for schedule in steps:
+            if first_pair and not progress.losses:  # not sooner, so that a run that cannot start gets a single line
+                note(f"first pair, as read: {first_pair}")
+                first_pair = ""
             if not progress.losses:  # a round has just ended
                 latest = f": {headline(Score(**progress.history[-1]['held_out']), kind)}"
                 if not live:

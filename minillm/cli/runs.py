@@ -3,11 +3,12 @@
 from argparse import Namespace
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from ..checkpoint import kind_of, load_run, save
+from ..checkpoint import contents_of, kind_of, load_run
 from ..limits import InputError
 from ..recipes import RECIPES, Recipe
-from ..training import Progress, rank
+from ..training import Progress
 from .arguments import SIZES
 from .sources import Source, read_source
 
@@ -18,27 +19,29 @@ class Run:
     recipe: Recipe
     source: Source
     progress: Progress
+    reading: dict[str, Any]  # --separator and --columns
+    had_finished: bool = False  # before it was resumed
 
-    def save(self, path: Path) -> None:
+    def contents(self, finished: bool) -> dict[str, Any]:
         job = self.source.job
         if not all(weight.isfinite().all() for weight in job.model.parameters()):
             raise InputError(f"training stopped: the weights became NaN or infinite by step {self.progress.step}")
-        training = {"recipe_name": self.recipe_name, "recipe": asdict(self.recipe), "data": self.source.digest}
-        if rank() == 0:
-            save(path, job.model, job.tokenizer, training | {"progress": vars(self.progress)})
+        training: dict[str, Any] = {"recipe_name": self.recipe_name, "recipe": asdict(self.recipe), **self.reading}
+        training |= {"data": self.source.digest, "progress": vars(self.progress), "finished": finished}
+        return contents_of(job.model, job.tokenizer, training)
 
 
 def new_run(args: Namespace) -> Run:
     name, seed = args.recipe or "fast", args.seed or 0
     recipe = _changed(RECIPES[name][args.kind], args)
-    return Run(name, recipe, read_source(args, recipe, seed), Progress(seed))
+    return Run(name, recipe, read_source(args, recipe, seed), Progress(seed), _reading(args))
 
 
-def resumed_run(args: Namespace) -> Run:
+def resumed_run(args: Namespace, path: Path) -> Run:
     """Settings that are left out are the saved run's. Of those that are given, only --steps may differ."""
-    model, _, training = load_run(args.out)
+    model, tokenizer, training = load_run(path)
     if training is None or kind_of(model) != args.kind:
-        raise InputError(f"{args.out}: holds no {args.kind} run to resume")
+        raise InputError(f"{path}: holds no {args.kind} run to resume")
     name, saved, progress = training["recipe_name"], Recipe(**training["recipe"]), Progress(**training["progress"])
     recipe = _changed(saved, args)
     if (
@@ -46,14 +49,19 @@ def resumed_run(args: Namespace) -> Run:
         or args.seed not in (None, progress.seed)
         or replace(recipe, steps=saved.steps) != saved
     ):
-        raise InputError(f"{args.out}: was started with another recipe, seed or size; leave those options out")
+        raise InputError(f"{path}: was started with another recipe, seed or size; leave those options out")
     if recipe.steps != saved.steps and recipe.steps <= progress.step:
-        raise InputError(f"{args.out}: is at step {progress.step} already, so --steps must be more than that")
-    source = read_source(args, recipe, progress.seed)
+        raise InputError(f"{path}: is at step {progress.step} already, so --steps must be more than that")
+    args.separator, args.columns = args.separator or training.get("separator"), args.columns or training.get("columns")
+    source = read_source(args, recipe, progress.seed, (tokenizer, model.config))
     if source.digest != training["data"]:
-        raise InputError(f"{args.out}: was started on other data; give the same FILE, and --val only if it had one")
+        raise InputError(f"{path}: was started on other data; give the same FILE, and --val only if it had one")
     source.job.model.load_state_dict(model.state_dict())
-    return Run(name, recipe, source, progress)
+    return Run(name, recipe, source, progress, _reading(args), training.get("finished", True))  # format 1 does not say
+
+
+def _reading(args: Namespace) -> dict[str, Any]:
+    return {"separator": args.separator, "columns": args.columns}
 
 
 def _changed(recipe: Recipe, args: Namespace) -> Recipe:

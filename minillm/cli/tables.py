@@ -43,6 +43,17 @@ def headline(score: Score, kind: str) -> str:
     return f"exact match {score.exact_match:.2%} ({score.exact_sequences:,} of {score.sequences:,})"
 
 
+def with_unscored(score: Score, count: int, kind: str) -> Score:
+    """A pair that the model cannot read or write is one that it gets wrong."""
+    return score + Score(sequences=count) if kind == "seq2seq" else score
+
+
+def unscored_note(count: int, kind: str) -> str | None:
+    if kind == "seq2seq":
+        return f"Counted as wrong: {count:,} pairs that are too long or hold an unknown character." if count else None
+    return f"Not scored: {count:,} characters that are not in the vocabulary." if count else None
+
+
 def measures(score: Score, kind: str) -> dict[str, float]:
     if kind == "lm":
         return {name: getattr(score, name) for name in ("loss", "token_accuracy", "correct_tokens", "tokens")}

@@ -3,21 +3,26 @@
 import json
 import os
 import signal
+import textwrap
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
+from .. import processes
+from ..appraisal import appraise
 from ..limits import InputError
-from ..training import evaluate, rank, summed_over_processes, training_steps
-from .guards import choose_device, require_drawable, require_writable
+from ..schedule import best_round
+from ..training import evaluate, training_steps
+from .guards import choose_device, memory_limited, require_drawable, require_writable
+from .output import Output
 from .progress import note, shown
 from .runs import Run, new_run, resumed_run
-from .tables import headline, measures, print_history
+from .tables import headline, measures, print_history, unscored_note, with_unscored
 
 SAVE_EVERY = 1.0  # seconds
 SAVE_SHARE = 0.02  # of the run's time at most, so a large model is saved less often
@@ -25,49 +30,65 @@ SAVE_SHARE = 0.02  # of the run's time at most, so a large model is saved less o
 
 def run(args: Namespace) -> int:
     args.out = args.out or Path(f"{args.kind}.pt")
-    require_writable(args.out, args.file, args.val)
+    for path in (args.out, Output(args.out).beside):
+        require_writable(path, args.file, args.val)
     require_drawable(args.plot, args.file, args.val, args.out)
-    if args.out.exists() and not (args.resume or args.overwrite):
-        raise InputError(f"{args.out}: exists already; use --resume, --overwrite or another --out")
-    device = choose_device(args.device)
-    with _process_group(device):
-        current = resumed_run(args) if args.resume else new_run(args)
+    device, output = choose_device(args.device), Output(args.out)
+    with _process_group(device), memory_limited(device), output.reserved() if processes.rank() == 0 else nullcontext():
+        if output.latest.exists() and not (args.resume or args.overwrite):
+            raise InputError(f"{output.latest}: exists already; use --resume, --overwrite or another --out")
+        current = resumed_run(args, output.latest) if args.resume else new_run(args)
+        is_own = args.resume and output.latest == args.out and not current.had_finished
         current.source.job.model.to(device)
         started = time.monotonic()
-        if not _train_and_save(current, args):
-            note(f"stopped at step {current.progress.step} and saved in {args.out}; add --resume to carry on")
+        if saved_in := _train_and_save(current, args, output, in_place=is_own or not output.latest.exists()):
+            note(f"stopped at step {current.progress.step} and saved in {saved_in}; add --resume to carry on")
             return 130
         _report(current, args, time.monotonic() - started)
     return 0
 
 
-def _train_and_save(current: Run, args: Namespace) -> bool:
-    """Whether the run reached its end."""
-    job, progress = current.source.job, current.progress
+def _train_and_save(current: Run, args: Namespace, output: Output, in_place: bool) -> Path | None:
+    """Where the run was saved, if it was interrupted."""
+    job, progress, saves = current.source.job, current.progress, processes.rank() == 0
     steps = training_steps(job.model, job.data, job.held_out, current.recipe, progress)
-    due, interrupted = time.monotonic() + SAVE_EVERY, False
+    due = time.monotonic() + SAVE_EVERY
     with _held_signals() as signals:
-        for _ in shown(steps, progress, args.kind):
-            if interrupted := any(summed_over_processes(len(signals))):
-                break
-            if (now := time.monotonic()) > due:
-                current.save(args.out)
+        for schedule in shown(steps, progress, args.kind, first_pair=current.source.first_pair):
+            if progress.step >= schedule.end:
+                continue
+            if any(processes.added(len(signals))):
+                return output.save_unfinished(current.contents(finished=False), in_place) if saves else args.out
+            if (now := time.monotonic()) > due and saves:
+                with suppress(PermissionError):  # the next save may find it free
+                    output.save_unfinished(current.contents(finished=False), in_place)
                 due = now + max(SAVE_EVERY, (time.monotonic() - now) / SAVE_SHARE)
-        current.save(args.out)
-    return not interrupted
+        if saves:
+            output.save_finished(current.contents(finished=True))
+    return None
 
 
 def _report(current: Run, args: Namespace, seconds: float) -> None:
-    job, history = current.source.job, current.progress.history
-    score = evaluate(job.model, job.validation)
-    if rank() > 0:
+    source, history, steps = current.source, current.progress.history, current.progress.step
+    score = evaluate(source.job.model, source.job.validation)
+    if processes.rank() > 0:
         return
+    warning = appraise(source.job, history, score)
+    score, kept = (
+        with_unscored(score, source.unscored, args.kind),
+        best_round(history) if current.progress.best else steps,
+    )
     if args.json:
-        facts = {"checkpoint": str(args.out), "steps": current.progress.step, "seconds": round(seconds, 2)}
-        print(json.dumps(measures(score, args.kind) | facts | {"overlap": current.source.overlap, "history": history}))
+        facts = {"checkpoint": str(args.out), "steps": steps, "kept_step": kept, "seconds": round(seconds, 2)}
+        data = {"overlap": source.overlap, "unscored": source.unscored, "warning": warning, "history": history}
+        print(json.dumps(measures(score, args.kind) | facts | data))
     else:
         print_history(history, args.kind)
-        print(f"\nValidation: {headline(score, args.kind)}\nSaved in {args.out} after {seconds:.1f} s of training")
+        weights = "" if kept == steps else f", with the weights of step {kept}"
+        print(f"\nValidation: {headline(score, args.kind)}{weights}")
+        for remark in filter(None, [unscored_note(source.unscored, args.kind), warning]):
+            print(textwrap.fill(remark, 80))
+        print(f"Saved in {args.out} after {seconds:.1f} s of training")
     if args.plot:
         from .plots import plot_history
 

@@ -80,29 +80,33 @@ def some_source(model: nn.Module) -> tuple[int, ...]:
 
 def infer(rig: Rig, call: Call, sequence_first: bool | None = None, length: int | None = None) -> Convention:
     """A script's `forward` may name a device, and count on the model being moved there later. So that is tried too."""
+    lengths = [length] if length else [5, *declared_lengths(rig.model), 8, 16, 32, 64, 128, 256, *range(4, 64), 3, 2]
     try:
         with rig.holding():
-            return _infer(rig, call, sequence_first, length)
+            return _infer(rig, call, sequence_first, lengths)
     except Uncallable:
-        if not (device := _other_device(rig, call)):
+        if not (device := _other_device(rig, call, lengths[:8])):
             raise
     rig.move_to(device)
     with rig.holding():
-        return _infer(rig, call, sequence_first, length)
+        return _infer(rig, call, sequence_first, lengths)
 
 
-def _other_device(rig: Rig, call: Call) -> torch.device | None:
-    ids = _some_ids(3, 5, rig.device)
-    with rig.holding(), rig.call(), Recording(ids, values=False) as recording, suppress(Crash):
-        call(ids)
-    return next((device for device in recording.devices if device.type not in ("cpu", "meta")), None)
+def _other_device(rig: Rig, call: Call, lengths: list[int]) -> torch.device | None:
+    devices = []
+    with rig.holding():
+        for T in lengths:
+            ids = _some_ids(3, T, rig.device)
+            with rig.call(), Recording(ids, values=False) as recording, suppress(Crash):
+                call(ids)
+            devices += recording.devices
+    return next((device for device in devices if device.type not in ("cpu", "meta")), None)
 
 
-def _infer(rig: Rig, call: Call, sequence_first: bool | None, length: int | None) -> Convention:
+def _infer(rig: Rig, call: Call, sequence_first: bool | None, lengths: list[int]) -> Convention:
     """Try batch sizes and lengths until one fits."""
     rig.set(shaken=True)
     orders = [False, True] if sequence_first is None else [sequence_first]
-    lengths = [length] if length else [5, *declared_lengths(rig.model), 8, 16, 32, 64, 128, 256, *range(4, 64), 3, 2]
     if call.targets and not call.source and _reads_its_targets(rig, call, lengths[:8]):
         call = replace(call, needs_targets=True, source=some_source(rig.model))
     errors: list[Crash] = []

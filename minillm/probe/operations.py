@@ -35,6 +35,7 @@ class Operation:
     values: list[Tensor] = field(repr=False)  # the outputs, copied unless huge: they may later change in place
     parents: list["Operation"] = field(repr=False)
     reads_input: bool  # whether it descends from the ids
+    records_gradients: bool = field(default_factory=torch.is_grad_enabled)
 
     def uses(self, tensor: Tensor) -> bool:
         return any(argument is tensor for argument in tensors_in((self.args, self.kwargs)))
@@ -113,6 +114,17 @@ def line_of(owner: object, pattern: str) -> str | None:
         if hits := [number for number, line in enumerate(lines, first) if re.search(pattern, line)]:
             return f"{file}:{hits[-1]}"
     return None
+
+
+def names_in_forward(module: torch.nn.Module) -> set[str]:
+    """The attributes that its `forward` mentions, or a method that `forward` mentions."""
+    names, waiting = {"forward"}, ["forward"]
+    while waiting:
+        name = waiting.pop()
+        for method in filter(inspect.isfunction, (vars(cls).get(name) for cls in type(module).__mro__)):
+            waiting += (fresh := set(inspect.unwrap(method).__code__.co_names) - names)
+            names |= fresh
+    return names
 
 
 def source_of_class(owner: object) -> str:

@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
 from .crash import their_code
-from .operations import Operation, line_of, tensors_in
+from .operations import Operation, line_of, names_in_forward, tensors_in
 from .state import is_weight, members
 
 
@@ -128,3 +129,28 @@ def optional(model: nn.Module, reached: list[set[Tensor]], operations: list[Oper
             if any(map(any, used)) and (len(used) > 1 or len(weights) in choices):
                 excused.update(*(child for child in weights if not any(child & run for run in reached)))
     return excused
+
+
+def idle_by_design(model: nn.Module, run: Callable[[], list[Operation]], missing: set[Tensor]) -> set[Tensor]:
+    """Those of the weights without a gradient that the code seems to know about. `run` records one call.
+
+    They are in a branch that was not taken, under no_grad, or behind a further output of a module that does learn.
+    """
+    returned: dict[nn.Module, list[Tensor]] = defaultdict(list)
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_hook(lambda m, _, out: returned[m].extend(tensors_in(out))))
+        operations = run()
+    used = {tensor: op for op in operations for tensor in tensors_in((op.args, op.kwargs)) if tensor in missing}
+    idle = {weight for weight, operation in used.items() if not operation.records_gradients}
+    for module, outputs in returned.items():
+        if any(weight.requires_grad and weight not in missing for weight in module.parameters()):
+            idle |= leaves(outputs)
+        parts = defaultdict(set)
+        for path, weight in module.named_parameters():
+            parts[path.partition(".")[0]].add(weight)
+        for name in parts.keys() & names_in_forward(module):
+            if parts[name] <= missing and parts[name].isdisjoint(used):
+                idle |= parts[name]
+    return idle & missing

@@ -139,7 +139,12 @@ def is_finite(gradient: Tensor | None) -> bool:
     return gradient is None or bool((gradient.to_dense() * 0).sum() == 0)
 
 
-def unreached(model: Subject, names: list[str]) -> Broken:
+def unreached(model: Subject, missing: dict[Tensor, str]) -> Verdict:
+    idle = weights.idle_by_design(model.module, lambda: _with_gradients(model, model.example()), set(missing))
+    if not (names := [name for weight, name in missing.items() if weight not in idle]):
+        names = list(missing.values())
+        cause = "a branch that was not taken, no_grad(), or an output that nothing uses. If that is meant, freeze it."
+        return Doubtful(f"no gradient reaches {_some(names)}", weights.defined_at(model.module, names[0]), cause=cause)
     operations, location = _with_gradients(model, model.example()), None
     for name in names:
         if cut := weights.gradient_cut(operations, model.module.get_parameter(name)):

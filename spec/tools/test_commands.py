@@ -4,9 +4,11 @@ import math
 from pathlib import Path
 
 import pytest
+import torch
 from rich.cells import cell_len
 
 import minillm
+from minillm.cli.guards import choose_device
 
 from .commands import ADDER, STORED, WRITER, finish, start
 
@@ -62,6 +64,25 @@ def test_piped_tables_are_plain_and_fit_80_columns(cli, command):
     assert "\x1b" not in done.out + done.err
 
 
+def test_the_default_device_is_one_that_works(monkeypatch, capsys):
+    def no_kernel_image(_):
+        raise RuntimeError("no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", no_kernel_image)
+
+    assert choose_device(None).type == "cpu"
+    assert "no kernel image" in capsys.readouterr().err
+
+
+def test_the_fast_ablation_tells_how_soon_each_model_got_there(cli):
+    Path("echo.txt").write_text("".join(f"{n}={n % 10}\n" for n in range(300)), encoding="utf-8")
+
+    rows = [line.split() for line in cli("ablate echo.txt --recipe fast --steps 30").out.splitlines()]
+
+    assert [row[0] for row in rows if row[-1] in ("10", "20", "30")] == ["plain", "reversed", "peek"]
+
+
 def test_check_exits_with_the_verdict(cli):
     Path("models.py").write_text(
         "from torch import nn\n"
@@ -86,7 +107,7 @@ def test_check_exits_with_the_verdict(cli):
         (f"{ADDER} --out m.png --plot m.png", "cannot be an output"),
         (f"{ADDER} --plot text.txt", "must end in .png"),
         (f"{ADDER} --out text.txt", "text.txt: exists already"),
-        (f"{ADDER} --resume", "seq2seq.pt: No such file"),
+        (f"{ADDER} --resume", "minillm: seq2seq.pt: "),
         (f"{ADDER} --device cuda:99", "no device cuda:99"),
         (f"{ADDER} --device gpu", "cpu, cuda or cuda:N"),
         (f"{ADDER} --steps 0", "--steps: must be from 1"),
@@ -95,7 +116,7 @@ def test_check_exits_with_the_verdict(cli):
         (f"{WRITER} --width 100000", "parameters must be"),
         (f"{WRITER} --context 999", "text.txt: too little text"),
         (f"{WRITER} --val sums.txt", "sums.txt, line 1: the character"),
-        ("train lm missing.txt", "missing.txt: No such file"),
+        ("train lm missing.txt", "minillm: missing.txt: "),
         ("eval sums.txt sums.txt", "sums.txt: not a minillm checkpoint"),
         ("generate adder.pt 1+1 1-1", "prompt 2: the character '-'"),
         ("generate adder.pt 1²+1", "the character '²'"),

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from minillm import InputError, Tokenizer
-from minillm.files import PairFile, read_text
+from minillm.files import read_text
 from minillm.limits import MAX_CHARACTERS, MAX_FILE_BYTES, MAX_PAIR_LENGTH
+from minillm.pair_file import PairFile
 
 from .commands import ADDER, WRITER, weights_in
 
@@ -67,13 +68,11 @@ def test_beside_a_tab_an_equals_sign_is_text(file_of):
         ("My sums\n1+1=2\n", "line 1: no '='"),
         ("1+1=2\n\n1+2＝3\n", "line 3: no '='"),
         ("1+1\t2\n1+2=3\n", r"line 2: no '\\t'"),
-        ("\nQuestion\tAnswer\n1+1\t2\n", "line 2: looks like a title row"),
-        ("式=和\n" + "1+1=2\n" * 11, "line 1: looks like a title row"),
-        ('"1+1"\t"2"\n', "line 1: both sides are in quotes"),
+        ("Mixed=Ordered\n" + "ba=ab\n" * 11, "line 1: looks like a title row"),
         ("1+1\t\n", "line 1: the answer is empty"),
         ("1+1=2\n1+2= \n", "line 2: the answer is empty"),
         ("1+1\t2\n\t3\n", "line 2: the question is empty"),
-        ("1\t1+1\t2\n", "line 1: more than one"),
+        ("1+1=2=2\n", "line 1: more than one"),
         ("1+1=2\n" + "1" * (MAX_PAIR_LENGTH - 1) + "=1", "line 2: the line has 1,001 characters"),
     ],
 )
@@ -99,6 +98,24 @@ def test_another_encoding_is_refused(encoding, line, file_of):
 )
 def test_a_validation_pair_that_the_model_cannot_hold_is_refused_before_training(line, cause, cli, file_of):
     cli(f"{ADDER} --val {file_of(f'1+1=2{os.linesep}{line}')}").assert_refused(f"data.txt, line 2: {cause}")
+
+
+def test_a_few_pairs_that_the_model_cannot_hold_count_as_wrong(cli, file_of):
+    mixed = file_of("1+1=2\n1+2=3\n1+3=4\n1-1=0\n100+100=200\n")
+
+    trained, evaluated = cli(f"{ADDER} --val {mixed} --json").json, cli(f"eval seq2seq.pt {mixed} --json").json
+
+    assert (trained["sequences"], trained["unscored"]) == (evaluated["sequences"], evaluated["unscored"]) == (5, 2)
+    assert "Counted as wrong: 2 pairs" in cli(f"eval seq2seq.pt {mixed}").out
+
+
+def test_a_text_is_scored_without_the_characters_that_training_never_met(cli, file_of):
+    ending = file_of("床前明月光，举头望明月。")
+
+    trained, evaluated = cli(f"{WRITER} --val {ending} --json").json, cli(f"eval lm.pt {ending} --json").json
+
+    assert (trained["tokens"], trained["unscored"]) == (evaluated["tokens"], evaluated["unscored"]) == (8, 3)
+    assert "Not scored: 3 characters" in cli(f"eval lm.pt {ending}").out
 
 
 def test_input_past_a_limit_is_refused(cli, file_of):

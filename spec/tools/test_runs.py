@@ -1,10 +1,12 @@
 """A run survives being stopped, killed or starved of disk, and can be shared among processes."""
 
 import errno
+import itertools
 import json
 import os
 import random
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -78,6 +80,53 @@ def test_a_model_is_replaced_only_when_told_to(cli):
     assert step_in("seq2seq.pt") == 1
 
 
+@pytest.mark.parametrize("again", ["--overwrite --seed 1", "--resume"])
+def test_a_finished_model_stays_until_its_successor_has_finished(again, cli, folder, after_step, monkeypatch):
+    for name in ("m.pt", "unbroken.pt"):
+        cli(f"{ADDER} --device cpu --out {name}")
+    cli(f"{ADDER} --device cpu --out unbroken.pt --steps 9 {again}")
+    finished, files = Path("m.pt").read_bytes(), set(folder.iterdir())
+    monkeypatch.setattr(train, "SAVE_EVERY", -1)
+
+    for step, options in [(5, again), (7, f"{again} --resume")]:
+        after_step(step, lambda _: signal.raise_signal(signal.SIGINT))
+        assert cli(f"{ADDER} --device cpu --out m.pt --steps 9 {options}").status == 130
+        assert Path("m.pt").read_bytes() == finished
+    cli("train seq2seq sums.txt --device cpu --out m.pt --resume")
+
+    assert torch.equal(weights_in("m.pt"), weights_in("unbroken.pt"))
+    assert set(folder.iterdir()) == files
+
+
+def test_a_second_run_on_the_same_name_is_refused_at_once(cli, after_step):
+    second = []
+    Path("alias.pt").symlink_to("lm.pt")
+    after_step(1, lambda _: second.extend(cli(f"{WRITER} --overwrite --out {name}") for name in ("lm.pt", "alias.pt")))
+
+    assert cli(WRITER).status == 0
+
+    for outcome in second:
+        outcome.assert_refused("another run is saving there")
+    assert len(second) == 2
+
+
+@pytest.mark.parametrize("refusals, status, saved_in", [(3, 0, "seq2seq.pt"), (10**9, 2, "seq2seq.pt.unfinished")])
+def test_a_checkpoint_that_another_program_holds_open_loses_no_run(refusals, status, saved_in, cli, monkeypatch):
+    replace, attempts = os.replace, itertools.count()
+
+    def as_on_windows(new, old):
+        if Path(old).name == "seq2seq.pt" and next(attempts) < refusals:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(new, old)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    monkeypatch.setattr(train, "SAVE_EVERY", -1)
+    monkeypatch.setattr("minillm.checkpoint.HELD_OPEN", 0.2)
+
+    assert cli(ADDER).status == status
+    assert step_in(saved_in) == 3
+
+
 def test_saving_again_keeps_a_checkpoints_permissions(cli):
     cli(ADDER)
     Path("seq2seq.pt").chmod(0o600)
@@ -109,6 +158,21 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_no_litter(cli, folder, monke
 
     assert (failed.status, failed.err.splitlines()[-1]) == (2, f"minillm: seq2seq.pt: {os.strerror(errno.ENOSPC)}")
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory is set in Linux's way")
+@pytest.mark.parametrize("size", ["--context 20000", "--batch 10000000 --width 512", "--width 7000"])
+def test_a_size_that_does_not_fit_in_memory_gets_one_line(size, folder):
+    Path("long.txt").write_text("".join(random.Random(0).choices("abcdefgh", k=10**6)), encoding="utf-8")
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (1_200_000_000,) * 2)"
+    Path("sitecustomize.py").write_text(limit, encoding="utf-8")
+    path = os.pathsep.join([str(folder), str(Path(minillm.__file__).parent.parent)])
+
+    process = start(f"train lm long.txt --device cpu {size}", PYTHONPATH=path)
+    _, err = process.communicate()
+
+    assert (process.returncode, err.count("\n")) == (2, 1) and "does not fit in memory" in err
 
 
 @pytest.mark.parametrize("damage", [lambda whole: whole[:-100], lambda whole: whole[:999] + b"?" * 99 + whole[1098:]])

@@ -15,11 +15,12 @@ from minillm.schedule import Schedule
 RECIPE = Recipe(batch=1, rate=1.0, cool_down=0.5, gain=0.05, patience=600)
 
 
-def end_of(loss, exact=lambda step: 0, per_epoch=100):
+def end_of(loss, exact=lambda step: 0, per_epoch=100, fit=1):
     """Where a run with these held-out curves ends; infinity if it is still going at step 5,000."""
     history = [
         {
             "step": step,
+            "loss": fit * loss(step),
             "held_out": {"loss_sum": loss(step), "labels": 1, "exact_sequences": exact(step), "sequences": 100},
         }
         for step in range(100, 5001, 100)
@@ -45,6 +46,10 @@ def test_a_nearly_solved_task_cools_down_and_goes_on_if_that_was_not_enough():
     assert end_of(lambda step: 1 / step, exact=lambda step: 100 if step >= 600 else 92) == 2 * 300
     assert end_of(lambda step: 1 / step, exact=lambda step: 100 if step >= 900 else 92) == 2 * 900
     assert end_of(lambda step: 1 / step, exact=lambda step: 92) == math.inf
+
+
+def test_a_run_that_knows_its_training_data_by_heart_does_not_start_again():
+    assert end_of(lambda step: 1 / step, exact=lambda step: 92, fit=0.1) == 2 * 300
 
 
 def test_the_rate_warms_up_falls_slowly_and_cools_to_nothing():

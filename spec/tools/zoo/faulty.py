@@ -121,6 +121,52 @@ class SkippedLayerNamedLikeAnExpert(Tiny):
 
 
 @breaks("gradients")
+class LayerNeverCalled(Tiny):
+    def build(self):
+        self.last_norm = nn.LayerNorm(E)  # here
+
+
+@breaks("gradients")
+class ResultDropped(Tiny):
+    def feed(self, x):
+        self.layer(x)
+        return x.tanh()
+
+
+@breaks("gradients", "warn")
+class LayerInABranchNotTaken(Tiny):
+    def build(self):
+        self.cross = nn.Linear(E, E)  # here
+
+    def feed(self, x, memory=None):
+        return self.layer(x if memory is None else x + self.cross(memory))
+
+
+@breaks("gradients", "warn")
+class SecondOutputUnused(Tiny):
+    class Pooling(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.main, self.pooler = nn.Linear(E, E), nn.Linear(E, E)
+
+        def forward(self, x):
+            return self.main(x), self.pooler(x[:, 0])
+
+    def build(self):
+        self.layer = self.Pooling()
+
+    def feed(self, x):
+        return self.layer(x)[0]
+
+
+@breaks("gradients", "warn")
+class UnderNoGrad(Tiny):
+    @torch.no_grad()
+    def feed(self, x):
+        return self.layer(x)
+
+
+@breaks("gradients")
 class Detached(Tiny):
     def attend(self, q, k, v):
         return super().attend(q, k, v).detach()  # here
