@@ -386,3 +386,16 @@ def test_without_numba_auto_uses_torch_and_tiled_says_what_is_missing():
     """
 
     python("-c", script)
+
+
+def test_generation_is_accelerated(monkeypatch):
+    """No step goes through nn.Module's bookkeeping but the look-ups, and the cache is not copied at each."""
+    model, called, joined = minillm.DecoderLM(minillm.LMConfig()), set(), []
+    call, cat = nn.Module.__call__, torch.cat
+    monkeypatch.setattr(nn.Module, "__call__", lambda module, *args: called.add(type(module)) or call(module, *args))
+    monkeypatch.setattr(torch, "cat", lambda *args, **options: joined.append(args) or cat(*args, **options))
+
+    minillm.generate(model, torch.tensor([[1]]), 20)
+
+    assert called <= {nn.Embedding}
+    assert len(joined) < 20
