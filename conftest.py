@@ -1,1 +1,1 @@
-pytest_plugins = ["spec.plugin", "spec.checker.plugin"]
+pytest_plugins = ["spec.support.plugin"]

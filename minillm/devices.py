@@ -14,3 +14,10 @@ def seed_device(device: torch.device, seed: int) -> None:
     if device.type != "cpu":
         module = torch.get_device_module(device)
         (getattr(module, "manual_seed_all", None) or module.manual_seed)(seed)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether this is a CPU that multiplies in bfloat16. Where that is emulated, it is slower than float32."""
+    return (
+        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )

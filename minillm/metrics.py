@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from .data import IGNORE
+IGNORE = -100  # a label that carries no loss
 
 
 def summed_loss(logits: Tensor, labels: Tensor) -> Tensor:

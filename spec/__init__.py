@@ -1,1 +1,1 @@
-"""The specification. Read the chapters in order."""
+"""The specification. Read the numbered lessons in order, and then tutorials/."""

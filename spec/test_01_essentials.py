@@ -6,17 +6,17 @@ Axes: B batch, T length, V vocabulary, E embedding width, H the GRU's hidden wid
 import math
 
 import torch
-from hypothesis import example, given
 
 from minillm import LMConfig, Seq2SeqConfig
-from minillm.attention import causal_mask
 from minillm.data import next_token_labels
 from minillm.metrics import score_predictions
+from minillm.model.attention import causal_mask
 
-from .expect import assert_close, assert_equal
-from .ledger import claim
-from .observe import count_parameters, inputs_of
-from .strategies import fresh, lengths, lm_configs, random_ids, scrambled, seq2seq_configs, sizes
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_equal
+from .support.ledger import claim
+from .support.observe import count_parameters, inputs_of
+from .support.strategies import fresh, lengths, lm_configs, random_ids, scrambled, seq2seq_configs, sizes
 
 
 @claim("model.logits-shape")
@@ -40,7 +40,7 @@ def test_shapes_go_from_B_T_through_B_T_E_to_B_T_V(config, B, T, device):
 @example(T=1)
 def test_the_mask_is_minus_infinity_above_the_diagonal_and_zero_elsewhere(T):
     """Row i is added to query i's scores. Softmax turns minus infinity into a weight of 0, so the future is unseen."""
-    mask = causal_mask(T, T)
+    mask = causal_mask(T)
 
     assert_equal(mask, [[-math.inf if key > query else 0 for key in range(T)] for query in range(T)])
     assert mask.isinf().sum() == T * (T - 1) // 2

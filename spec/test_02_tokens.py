@@ -1,15 +1,15 @@
 """Tokens: from text to ids and back."""
 
 import torch
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import Seq2SeqConfig, Tokenizer
 from minillm.data import encode_questions
 
-from .expect import assert_equal, refused
-from .ledger import claim
-from .strategies import texts
+from .support.drawing import example, given
+from .support.expect import assert_equal
+from .support.ledger import claim
+from .support.strategies import texts
 
 PAD, UNK, BOS, EOS = 12, 13, 14, 15
 prose = st.text("059+ aZé²１你好🙂\n", min_size=1, max_size=9)
@@ -37,18 +37,6 @@ def test_a_vocabulary_built_from_text_is_its_digits_and_then_its_other_character
     assert len(Tokenizer.from_text(text)) == len(set(text)) + 4
 
 
-@claim("vocab.limits")
-def test_a_vocabulary_has_no_repeats_and_at_most_30_000_characters():
-    """A repeat would make an id that nothing encodes to. The limit lets a long text be held in 16 bits a character."""
-    many = "".join(map(chr, range(30_001)))
-
-    assert len(Tokenizer(many[:-1])) == 30_004
-    with refused("30,001 different characters are over the limit of 30,000"):
-        Tokenizer(many)
-    with refused("a character is listed twice in the vocabulary"):
-        Tokenizer("aba")
-
-
 @claim("tok.character-level")
 @given(left=texts, right=texts)
 @example(left="12+", right="8").via("the peek tutorial")
@@ -71,16 +59,6 @@ def test_decoding_undoes_encoding_and_padding(text):
 
     assert tokenizer.decode(tokenizer.encode(text)) == text
     assert tokenizer.decode(tokenizer.pad([text], 12)[0]) == text
-
-
-@claim("tok.long-text")
-@given(text=texts.filter(bool), piece=st.integers(1, 8))
-def test_a_long_text_is_encoded_in_pieces_to_the_same_ids_at_two_bytes_each(text, piece):
-    """A Python list of ids would take eight times the size of the file."""
-    ids = Tokenizer().encode_long(text, piece)
-
-    assert ids.tolist() == ["0123456789+=".index(character) for character in text]
-    assert ids.element_size() == 2
 
 
 @claim("tok.pad-right")

@@ -4,19 +4,20 @@ A batch is `(*inputs, labels)`. A label of IGNORE carries no loss.
 """
 
 import math
-from pydoc_data.topics import topics
 
 import torch
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import Seq2SeqConfig, Tokenizer
-from minillm.data import IGNORE, Pairs, Rows, Windows, batches, default_text, random_tokens, sums
+from minillm.data import Pairs, Rows, Windows, batches, random_tokens, sums
+from minillm.data.pair_file import PairFile
+from minillm.metrics import IGNORE
 
-from .expect import assert_close, assert_equal, refused
-from .ledger import claim
-from .observe import whole
-from .strategies import seeds, sizes, sum_lists
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_equal
+from .support.ledger import claim
+from .support.observe import whole
+from .support.strategies import seeds, sizes, sum_lists
 
 PAD, BOS = 12, 14
 
@@ -90,13 +91,15 @@ def test_windows_are_cut_at_another_place_each_epoch(T):
         assert_equal(labels, torch.where(inputs < 3 * T - 1, inputs + 1, IGNORE))
 
 
-@claim("data.default-text")
-def test_the_default_text_is_each_of_pythons_help_topics_once():
-    """A topic that appeared twice could fall on both sides of the held-out split."""
-    text, distinct = default_text(), set(topics.values())
+@claim("file.split-at-equals")
+@given(pairs=sum_lists)
+def test_each_line_that_is_not_blank_is_split_at_its_equals_sign_and_trimmed(pairs, file_of):
+    """A space or a carriage return left on an answer would be taught as part of it."""
+    tidy = "".join(f"{question}={answer}\n" for question, answer in pairs)
+    untidy = "\r\n \r\n".join(f" {question} = {answer} " for question, answer in pairs)
 
-    assert all(topic in text for topic in distinct)
-    assert len(text) == len("\n".join(distinct))
+    assert list(PairFile(file_of(tidy))) == pairs
+    assert list(PairFile(file_of(untidy))) == pairs
 
 
 @claim("dataset.six-fields")
@@ -155,17 +158,6 @@ def test_generated_sums_are_true_and_different_even_with_the_operands_swapped(co
     assert sums(count, seed=seed) == pairs != sums(count, seed=seed + 1)
 
 
-@claim("sums.short-operands")
-def test_sums_favour_short_operands_and_cannot_outnumber_those_that_exist():
-    """Drawn evenly from 0 to 999, one operand in a hundred would be a single digit, and 1+1 would never be learned."""
-    lengths = [len(operand) for question, _ in sums(500) for operand in question.split("+")]
-
-    assert all(lengths.count(digits) > 200 for digits in (1, 2, 3))
-    assert len(sums(55, digits=1)) == 55
-    with refused("there are fewer than 56 different sums of 1-digit numbers"):
-        sums(56, digits=1)
-
-
 def operands_in(examples):
     """Read back from the batch, because that is what a model really receives."""
     return [frozenset(Tokenizer().decode(row.flip(0)).split("+")) for row in whole(examples)[0]]
@@ -185,20 +177,6 @@ def test_no_question_falls_on_both_sides_of_a_split_not_even_swapped(share, seed
     assert len(set(operands_in(held_out))) == math.ceil(share * 55)
 
 
-@claim("split.seeded")
-def test_a_split_follows_its_seed_can_be_split_again_and_leaves_neither_side_empty():
-    """A resumed run must hold out the same questions, or it would train on what it is tested on."""
-    pairs = Pairs(sums(40), Tokenizer(), Seq2SeqConfig())
-
-    rest, held_out = pairs.split(0.5, seed=1)
-
-    assert operands_in(pairs.split(0.5, seed=1)[1]) == operands_in(held_out) != operands_in(pairs.split(0.5, seed=2)[1])
-    assert {sum for part in rest.split(0.5, seed=2) for sum in operands_in(part)} == set(operands_in(rest))
-    assert [len(part) for part in Pairs(sums(2), Tokenizer(), Seq2SeqConfig()).split(0.01, seed=0)] == [1, 1]
-    with refused("too few different questions to hold any out"):
-        Pairs([("1+2", "3"), ("2+1", "3")], Tokenizer(), Seq2SeqConfig()).split(0.5, seed=0)
-
-
 @claim("split.text")
 @given(N=st.integers(4, 3000), seed=seeds)
 @example(N=4, seed=0)
@@ -209,18 +187,3 @@ def test_each_token_of_a_text_falls_on_one_side_of_a_split_and_stays_in_order(N,
     assert sorted(rest + held_out) == list(range(N))
     assert (rest, held_out) == (sorted(rest), sorted(held_out))
     assert min(len(rest), len(held_out)) >= 2  # an input and its label
-
-
-@claim("split.passages")
-def test_held_out_text_is_whole_passages_from_all_over_chosen_by_the_seed():
-    """A book's last tenth may be its index. Passages are a twentieth of the text, up to 1,024 tokens."""
-
-    def passages_held_out(N, length, seed):
-        ids = Windows(torch.arange(N), 8).split(0.2, seed)[1].ids
-        assert (ids // length).unique(return_counts=True)[1].unique().tolist() == [length]
-        return (ids // length).unique().tolist()
-
-    assert [len(passages_held_out(N, length, 0)) for N, length in [(20, 2), (2000, 100), (52_000, 1024)]] == [2, 4, 10]
-    assert passages_held_out(2000, 100, 1) == passages_held_out(2000, 100, 1) != passages_held_out(2000, 100, 2)
-    with refused("too little text to hold any out"):
-        Windows(torch.arange(3), 8).split(0.2, seed=0)

@@ -4,20 +4,21 @@ Axes: B batch, H heads, T queries, S keys, D head size, E = H * D.
 A test that takes `backend` runs on the written formula, torch's kernel, our tiled kernel, and the automatic choice.
 """
 
+import math
+
 import torch
-import torch.nn.functional as F
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import causal_attention
-from minillm.attention import SelfAttention, attention_backend, attention_weights, merge_heads, split_heads
-from minillm.kernel import tiled_if_faster
+from minillm.model.attention import SelfAttention, merge_heads, split_heads
+from minillm.model.backends import attention_backend
 
-from .expect import assert_close, assert_equal, refused
-from .ledger import claim
-from .observe import count_parameters
-from .oracles import attention_by_loop, future, torch_attention
-from .strategies import random_floats, sizes
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_equal
+from .support.ledger import claim
+from .support.observe import count_parameters
+from .support.oracles import future, torch_attention
+from .support.strategies import random_floats, sizes
 
 lengths = st.integers(2, 24)  # on both sides of the length at which "auto" changes kernel
 
@@ -56,6 +57,18 @@ def test_merging_lays_the_heads_side_by_side_again(B, T, H, D):
 
     assert_equal(merged, torch.cat([heads[:, h] for h in range(H)], dim=-1))
     assert_equal(split_heads(merged, H), heads)
+
+
+def attention_by_loop(q, k, v):
+    """One query at a time, in float64. There is no mask: a query is only ever handed the keys up to its own."""
+    q, k, v = q.cpu().double(), k.cpu().double(), v.cpu().double()
+    T, S, D = q.size(2), k.size(2), q.size(3)
+    rows = []
+    for t in range(T):
+        visible = S - T + t + 1
+        scores = (q[:, :, t, None] * k[:, :, :visible]).sum(-1) / math.sqrt(D)
+        rows.append((scores.softmax(-1)[..., None] * v[:, :, :visible]).sum(2))
+    return torch.stack(rows, dim=2)
 
 
 @claim("attn.formula")
@@ -178,28 +191,3 @@ def test_self_attention_projects_splits_attends_merges_and_projects(B, T, H, D, 
         saw = ours(x)
 
     assert_close(saw, torch_attention(ours, H)(x, x, x, attn_mask=future(x))[0])
-
-
-@claim("attn.backend-choice")
-def test_a_back_end_is_chosen_by_argument_or_for_a_block_of_code():
-    """If the choice were ignored, this chapter would test one back end four times. Only "tiled" refuses float64."""
-    q, k, v = (x.double() for x in queries_keys_values(1, 1, 3, 2, "cpu"))
-
-    with attention_backend("tiled"):
-        with refused("the tiled back end takes"):
-            causal_attention(q, k, v)
-        assert_equal(causal_attention(q, k, v, "formula"), attention_weights(q, k) @ v)
-    assert_close(causal_attention(q, k, v), attention_by_loop(q, k, v))
-    with refused("backend must be auto, formula, torch or tiled, not 'flash'"):
-        causal_attention(q, k, v, "flash")
-
-
-@claim("attn.auto")
-def test_auto_is_the_tiled_kernel_where_that_is_faster_and_otherwise_torchs(device):
-    """Each kernel rounds in its own way, so equality to the last bit tells which one ran."""
-    q, k, v = queries_keys_values(2, 4, 128, 16, device)
-    fused = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-    tiled_wins = tiled_if_faster(q, k, v) is not None  # that depends on the processor
-
-    assert_equal(causal_attention(q, k, v, "torch"), fused)
-    assert_equal(causal_attention(q, k, v), causal_attention(q, k, v, "tiled") if tiled_wins else fused)

@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import LMConfig
-from minillm.attention import attention_backend
-from minillm.lm import Block
+from minillm.model.backends import attention_backend
+from minillm.model.lm import Block
 
-from .expect import assert_close, assert_differs, assert_equal
-from .ledger import claim
-from .observe import count_parameters, inputs_of
-from .oracles import torch_block
-from .strategies import fresh, lengths, lm_configs, random_floats, random_ids, scrambled, sizes
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_differs, assert_equal
+from .support.ledger import claim
+from .support.observe import count_parameters, inputs_of
+from .support.oracles import torch_block
+from .support.strategies import fresh, lengths, lm_configs, random_floats, random_ids, scrambled, sizes
 
 
 @claim("embed.tables", "embed.position-ids", "embed.sum")
@@ -90,6 +90,14 @@ def test_a_block_is_attention_then_feed_forward_each_with_a_residual_sum_and_a_n
     block, E = scrambled(config, device).blocks[0], config.width
     x = random_floats(B, T, E, device=device)
 
+    if config.norm == "post":
+        middle = block.attention_norm(x + block.attention(x))
+        should_be = block.feed_forward_norm(middle + block.feed_forward(middle))
+    else:
+        middle = x + block.attention(block.attention_norm(x))
+        should_be = middle + block.feed_forward(block.feed_forward_norm(middle))
+
+    assert_close(block(x), should_be)
     assert_close(block(x), torch_block(block, x, config.heads, config.norm))
     assert count_parameters(block) == 12 * E * E + 9 * E
 

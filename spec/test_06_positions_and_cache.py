@@ -3,22 +3,36 @@
 Axes: B batch, H heads, T length, D head size, E width.
 """
 
+import math
 from dataclasses import replace
 
 import torch
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import LMConfig, generate
-from minillm.attention import attention_backend, rotate
+from minillm.model.attention import rotate
+from minillm.model.backends import attention_backend
 
-from .expect import assert_close, assert_differs, assert_equal, refused
-from .ledger import claim
-from .observe import count_parameters, inputs_of
-from .oracles import attention_by_loop, rotated_by_loop
-from .strategies import fresh, lengths, lm_configs, random_floats, random_ids, scrambled, sizes
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_differs, assert_equal, refused
+from .support.ledger import claim
+from .support.observe import count_parameters, inputs_of
+from .support.strategies import fresh, lengths, lm_configs, random_floats, random_ids, scrambled, sizes
+from .test_04_attention import attention_by_loop
 
 head_sizes = st.sampled_from([2, 4, 6, 8])
+
+
+def rotated_by_loop(x, start=0):
+    """Each pair of features is a point in a plane, turned with the schoolbook rotation matrix."""
+    T, D = x.shape[-2:]
+    x, turned = x.cpu().double(), torch.empty(x.shape, dtype=torch.float64)
+    for t in range(T):
+        for i in range(0, D, 2):
+            angle = (start + t) / 1000 ** (i / D)
+            cos, sin = math.cos(angle), math.sin(angle)
+            turned[..., t, i : i + 2] = x[..., t, i : i + 2] @ x.new_tensor([[cos, sin], [-sin, cos]])
+    return turned
 
 
 @claim("rotary.formula")

@@ -6,15 +6,29 @@ Axes: B batch, S source length, G decoding steps, E embedding width, H hidden wi
 from dataclasses import replace
 
 import torch
-from hypothesis import example, given
+import torch.nn.functional as F
 
 from minillm import Seq2SeqConfig
+from minillm.model.decoding import free_run
 
-from .expect import assert_close, assert_differs, assert_equal, refused
-from .ledger import claim
-from .observe import count_parameters, inputs_of
-from .oracles import gru_by_loop
-from .strategies import fresh, lengths, random_ids, scrambled, seq2seq_configs, sizes
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_differs, assert_equal
+from .support.ledger import claim
+from .support.observe import count_parameters, inputs_of
+from .support.strategies import fresh, lengths, random_ids, scrambled, seq2seq_configs, sizes
+
+
+def gru_by_loop(gru, inputs, state):
+    """The GRU's equations, a step and a layer at a time: (B, T, *) and (L, B, H) -> (B, T, H) and (L, B, H)."""
+    state, outputs = list(state), []
+    for x in inputs.unbind(1):
+        for layer, (input_weight, state_weight, input_bias, state_bias) in enumerate(gru.all_weights):
+            x_reset, x_keep, x_new = F.linear(x, input_weight, input_bias).chunk(3, -1)
+            h_reset, h_keep, h_new = F.linear(state[layer], state_weight, state_bias).chunk(3, -1)
+            reset, keep = (x_reset + h_reset).sigmoid(), (x_keep + h_keep).sigmoid()
+            x = state[layer] = keep * state[layer] + (1 - keep) * (x_new + reset * h_new).tanh()
+        outputs.append(x)
+    return torch.stack(outputs, 1), torch.stack(state)
 
 
 @claim("encoder.shapes")
@@ -148,19 +162,43 @@ def test_a_question_gives_the_same_logits_alone_as_in_a_batch(config, device):
     assert_close(torch.cat(alone), model(source, previous))
 
 
-@claim("seq.limits")
-def test_impossible_sizes_and_unknown_ids_are_refused_by_name(device):
-    """torch would fail later, in words about its own internals, or fill the memory first."""
-    for name in ("vocab_size", "width", "hidden", "layers", "source_length", "target_length"):
-        with refused(f"{name} must be a whole number from 1 to"):
-            Seq2SeqConfig(**{name: 0})
-    with refused("vocab_size 4 leaves no room beside the four special tokens"):
-        Seq2SeqConfig(vocab_size=4)
-    with refused("parameters must be a whole number from 1 to 500,000,000"):
-        Seq2SeqConfig(hidden=5000, layers=2)
+def answers_by_loop(model, source):
+    """Running free, by the equations above: each step is fed the best token of the step before, until it is PAD."""
+    config, encoder, decoder = model.config, model.encoder, model.decoder
+    blank = torch.zeros(config.layers, len(source), config.hidden, device=source.device)
+    outputs, state = gru_by_loop(encoder.gru, encoder.embedding.weight[source], blank)
+    summary = outputs[:, -1:] if config.peek else outputs[:, -1:, :0]
+    written = torch.full_like(source[:, :1], config.bos_id)
+    for _ in range(config.target_length):
+        previous = written[:, -1:]
+        output, state = gru_by_loop(decoder.gru, torch.cat([decoder.embedding.weight[previous], summary], -1), state)
+        best = decoder.head(torch.cat([output, summary], -1)).argmax(-1)
+        written = torch.cat([written, torch.where(previous == config.pad_id, previous, best)], dim=1)
+    return written[:, 1:]
 
-    model = fresh(Seq2SeqConfig(vocab_size=5), device)
-    known, unknown = torch.tensor([[[4]], [[5]]], device=device)
-    for source, previous in [(unknown, known), (known, unknown)]:
-        with refused("id 5 is outside a vocabulary of 5"):
-            model(source, previous)
+
+@claim("seq.greedy-feedback", "seq.fixed-steps")
+@given(config=seq2seq_configs(), B=sizes, S=sizes)
+@example(config=Seq2SeqConfig(), B=32, S=10).via("the peek tutorial's sizes")
+def test_running_free_the_decoder_is_fed_its_own_best_token_for_a_fixed_number_of_steps(config, B, S, device):
+    """Nobody supplies the true token now, so one mistake can spoil every step after it."""
+    model = scrambled(config, device)
+    model.decoder.head.bias.detach()[config.pad_id] = -100  # never stops early
+    source = random_ids(model, B, S)
+
+    written = free_run(model, source)
+
+    assert written.shape == (B, config.target_length)
+    assert_equal(written, answers_by_loop(model, source))
+
+
+@claim("seq.rows-stop-separately")
+@given(config=seq2seq_configs(vocab_size=5, target_length=6))
+def test_each_answer_in_a_batch_ends_at_its_own_first_pad(config, device):
+    """One row's end must neither cut the others short nor be followed by more digits."""
+    model = scrambled(config, device)
+    source = random_ids(model, 6, 3)
+
+    written = free_run(model, source)
+
+    assert_equal(written, answers_by_loop(model, source))

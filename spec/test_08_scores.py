@@ -6,20 +6,19 @@ Axes: B batch, T length, V vocabulary.
 import math
 
 import torch
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer
-from minillm.data import IGNORE, Pairs, Rows
-from minillm.decoding import free_run
-from minillm.metrics import Score, count_labels, score_predictions, summed_loss
+from minillm.data import Pairs, Rows
+from minillm.metrics import IGNORE, Score, count_labels, score_predictions, summed_loss
 from minillm.training import evaluate
 
-from .expect import assert_close
-from .ledger import claim
-from .observe import inputs_of, whole
-from .oracles import losses_by_hand
-from .strategies import lm_configs, random_ids, scrambled, sizes, sum_lists
+from .support.drawing import example, given
+from .support.expect import assert_close
+from .support.ledger import claim
+from .support.observe import whole
+from .support.strategies import lm_configs, random_ids, scrambled, sizes, sum_lists
+from .test_07_seq2seq import answers_by_loop
 
 PAD = 12
 answers = st.text("01", min_size=1, max_size=4)
@@ -29,6 +28,14 @@ attempts = st.lists(st.tuples(answers, answers), min_size=1, max_size=6)  # (wri
 def score_of(attempts):
     written, right = (Tokenizer().pad(texts, 4) for texts in zip(*attempts, strict=True))
     return score_predictions(written, right, PAD)
+
+
+def losses_by_hand(logits, labels):
+    """Minus the log-probability of each label that is a token."""
+    logits = logits.cpu().double()
+    log_probabilities = logits - logits.logsumexp(-1, keepdim=True)
+    places = [(b, t, label) for b, row in enumerate(labels.tolist()) for t, label in enumerate(row) if label >= 0]
+    return -torch.stack([log_probabilities[place] for place in places])
 
 
 @claim("loss.flatten")
@@ -120,19 +127,6 @@ def test_evaluation_scores_every_example_once_without_dropout_in_batches_of_any_
     assert score.sequences == N
 
 
-@claim("val.bounded-batches")
-def test_evaluation_takes_2048_tokens_at_a_time_or_one_row_if_that_is_longer(device):
-    """Memory grows with the tokens in a batch, so a fixed number of rows would not be safe for long ones."""
-    model = scrambled(LMConfig(vocab_size=2, width=2, heads=1, layers=1, context=2049), device)
-    seen = inputs_of(model)
-
-    evaluate(model, Rows(random_ids(model, 2049, 1)))
-    evaluate(model, Rows(random_ids(model, 3, 1024)))
-    evaluate(model, Rows(random_ids(model, 2, 2049)))
-
-    assert [len(ids) for ids in seen] == [2048, 1] + [2, 1] + [1, 1]
-
-
 @claim("val.free-running")
 @given(pairs=sum_lists)
 @example(pairs=[(f"{a}+{a}", str(2 * a)) for a in range(0, 900, 9)])
@@ -142,7 +136,7 @@ def test_a_seq2seq_is_validated_on_what_it_writes_by_itself(pairs, device):
     examples = Pairs(pairs, Tokenizer(), model.config)
     source, previous, labels = (part.to(device) for part in whole(examples))
     digits = (labels != PAD) & (labels != IGNORE)
-    written = free_run(model, source)[:, : labels.size(1)]
+    written = answers_by_loop(model, source)[:, : labels.size(1)]
 
     score = evaluate(model, examples)
 

@@ -1,22 +1,20 @@
 """Decoding: making a model write.
 
-Axes: B batch, T prompt length, V vocabulary, G decoding steps.
+Axes: B batch, T prompt length, V vocabulary.
 """
 
-import math
-
 import torch
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer, generate
 from minillm.data import encode_questions
-from minillm.decoding import free_run, next_token_probabilities
+from minillm.model.decoding import next_token_probabilities
 
-from .expect import assert_close, assert_equal, refused
-from .ledger import claim
-from .oracles import greedy_by_loop
-from .strategies import lm_configs, random_ids, scrambled, seq2seq_configs, sizes, sum_lists
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_equal
+from .support.ledger import claim
+from .support.strategies import lm_configs, random_ids, scrambled, sizes, sum_lists
+from .test_07_seq2seq import answers_by_loop
 
 SMALL = LMConfig(vocab_size=7, layers=2, context=4)
 
@@ -24,6 +22,14 @@ SMALL = LMConfig(vocab_size=7, layers=2, context=4)
 def kept(probabilities, temperature=1.0, top_k=None, top_p=None):
     logits = torch.tensor([probabilities], dtype=torch.float64).log()
     return next_token_probabilities(logits, temperature, top_k, top_p)[0]
+
+
+def greedy_by_loop(model, ids, steps):
+    """No cache: the whole window is read again for every token."""
+    for _ in range(steps):
+        logits = model(ids[:, -model.config.context :])
+        ids = torch.cat([ids, logits[:, -1:].argmax(-1)], dim=1)
+    return ids
 
 
 @claim("generate.greedy", "generate.length-and-prefix")
@@ -118,51 +124,6 @@ def test_sampling_draws_each_token_as_often_as_the_model_believes_in_it(device):
     assert_close(drawn.bincount(minlength=7) / 5000, (model(prompt)[0, -1] / 0.7).softmax(dim=-1), within=0.03)
 
 
-@claim("sample.limits")
-def test_senseless_generation_settings_are_refused_by_name(device):
-    """A negative temperature would run, and quietly prefer the worst tokens."""
-    model = scrambled(SMALL, device)
-    prompt = random_ids(model, 1, 2)
-    senseless = {"max_new_tokens": [-1, 10**6 + 1], "temperature": [-0.1, math.inf], "top_k": [0], "top_p": [0, 1.1]}
-
-    for name, values in senseless.items():
-        for value in values:
-            with refused(f"{name} must be"):
-                generate(model, prompt, **{"max_new_tokens": 1, name: value})
-    with refused("generate continues a language model's text; use answer for a seq2seq"):
-        generate(scrambled(Seq2SeqConfig(), device), prompt, 1)
-
-
-@claim("seq.greedy-feedback", "seq.fixed-steps")
-@given(config=seq2seq_configs(), B=sizes, S=sizes)
-@example(config=Seq2SeqConfig(), B=32, S=10).via("the peek tutorial's sizes")
-def test_running_free_the_decoder_is_fed_its_own_best_token_for_a_fixed_number_of_steps(config, B, S, device):
-    """So teacher forcing with the model's own answer must give that answer back."""
-    model = scrambled(config, device)
-    model.decoder.head.bias.detach()[config.pad_id] = -100  # never stops early
-    source = random_ids(model, B, S)
-
-    written = free_run(model, source)
-
-    assert written.shape == (B, config.target_length)
-    previous = torch.cat([torch.full_like(written[:, :1], config.bos_id), written[:, :-1]], dim=1)
-    assert_equal(written, model(source, previous).argmax(dim=-1))
-
-
-@claim("seq.rows-stop-separately")
-@given(config=seq2seq_configs(vocab_size=5, target_length=6))
-def test_each_answer_in_a_batch_ends_at_its_own_first_pad(config, device):
-    """One row's end must neither cut the others short nor be followed by more digits."""
-    model = scrambled(config, device)
-    source = random_ids(model, 6, 3)
-
-    written = free_run(model, source)
-
-    ended = (written == config.pad_id).cummax(dim=1).values
-    assert_equal(written == config.pad_id, ended)
-    assert_equal(written, torch.cat([free_run(model, row[None]) for row in source]))
-
-
 @claim("seq.generate-text")
 @given(pairs=sum_lists, backwards=st.booleans())
 @example(pairs=[(f"{a}+1", str(a + 1)) for a in range(300)], backwards=True).via("more than one batch")
@@ -170,19 +131,8 @@ def test_answering_gives_one_string_a_question_in_reading_order_without_special_
     """The questions are laid out as in training, and an answer taught last digit first is turned round again."""
     model, tokenizer = scrambled(Seq2SeqConfig(width=5, hidden=6, reverse_target=backwards), device), Tokenizer()
     questions = [question for question, _ in pairs]
-    written = free_run(model, encode_questions(questions, tokenizer, model.config).to(device))
+    written = answers_by_loop(model, encode_questions(questions, tokenizer, model.config).to(device))
 
     answers = answer(model, tokenizer, questions)
 
     assert answers == [tokenizer.decode(row)[:: -1 if backwards else 1] for row in written]
-
-
-@claim("seq.question-limits")
-def test_a_question_that_is_empty_or_too_long_is_refused(device):
-    """The model would answer seven PADs as readily as anything else."""
-    model = scrambled(Seq2SeqConfig(width=5, hidden=6), device)
-
-    with refused("the question is empty"):
-        answer(model, Tokenizer(), "")
-    with refused("the question has 8 characters, but at most 7 fit"):
-        answer(model, Tokenizer(), ["123+567", "123+5678"])

@@ -2,24 +2,26 @@
 
 import math
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 
 import torch
-from hypothesis import example, given, settings
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer
-from minillm.data import IGNORE, Pairs, Rows, Windows, random_tokens, sums
-from minillm.metrics import Score
+from minillm.data import Pairs, Rows, Windows, random_tokens, sums
+from minillm.metrics import IGNORE, Score
 from minillm.recipes import Recipe
-from minillm.training import Progress, backpropagate, evaluate, train, training_steps
+from minillm.training import Progress, backpropagate, train, training_steps
+from minillm.training.optimizer import Optimizer
 
-from .expect import assert_close, assert_differs, assert_equal, refused
-from .ledger import claim
-from .observe import gradients_of, inputs_of, weights_of, whole
-from .oracles import losses_by_hand
-from .strategies import fresh, lm_configs, random_ids, random_inputs, scrambled, seq2seq_configs, sizes
+from .support.drawing import example, given
+from .support.expect import assert_close, assert_differs, assert_equal, refused
+from .support.ledger import claim
+from .support.observe import gradients_of, inputs_of, weights_of, whole
+from .support.strategies import fresh, lm_configs, random_ids, random_inputs, scrambled, seq2seq_configs, sizes
+from .test_08_scores import losses_by_hand
 
 TINY = LMConfig(vocab_size=7, width=8, heads=2, layers=1, context=5)
 DATA, HELD_OUT = (Rows(random_tokens(7, 5, 7, seed)) for seed in (0, 1))
@@ -43,8 +45,25 @@ def test_each_step_follows_the_gradient_of_this_batchs_mean_loss_alone(config, B
     assert backpropagate(model, (*inputs, torch.full_like(labels, IGNORE))) == 0
 
 
+@claim("train.adam")
+def test_adam_steps_by_the_mean_gradient_over_its_root_mean_square(device):
+    """So every weight moves by about the rate, whatever its gradient's size. Both means are bias-corrected."""
+    model = scrambled(TINY, device)
+    optimizer = Optimizer(model, Recipe(batch=1, rate=0.1, betas=(0.8, 0.9)), {})
+    should_be, mean, square = weights_of(model), 0, 0
+
+    for step, size in enumerate([1e-8, 1, 2], start=1):
+        for weight in model.parameters():
+            weight.grad = size * torch.randn_like(weight)
+        mean, square = 0.8 * mean + 0.2 * gradients_of(model), 0.9 * square + 0.1 * gradients_of(model) ** 2
+        should_be -= 0.5 * 0.1 * (mean / (1 - 0.8**step)) / ((square / (1 - 0.9**step)).sqrt() + 1e-8)
+        optimizer.step(step - 1, scale=0.5)
+
+        assert_close(weights_of(model), should_be)
+
+
 @claim("module.loaders", "data.shuffled")
-def test_training_meets_every_example_once_an_epoch_in_a_new_order_and_validation_in_file_order(device):
+def test_each_epoch_meets_every_example_once_in_a_new_order_and_validation_in_file_order(device):
     """Shuffling keeps neighbours in the file from pulling the same way step after step. Validation needs none."""
     model, numbered = fresh(TINY, device), Rows(torch.arange(7)[:, None].expand(7, 2))
     seen = inputs_of(model)
@@ -72,17 +91,21 @@ def test_the_seed_chooses_the_order_and_each_epoch_has_new_windows_and_new_dropo
     assert_differs(*inputs_seen(Rows(DATA.ids[:1]), 0, "head"))
 
 
+def mean_loss(model, examples):
+    ids, labels = whole(examples)
+    return losses_by_hand(model.eval()(ids.to(model.head.weight.device)), labels).mean().item()
+
+
 @claim("history.per-epoch")
 def test_each_epoch_adds_a_row_with_its_mean_loss_and_the_held_out_score(device):
     """At a rate of 0 nothing changes, so every row can be worked out beforehand."""
     model, six = scrambled(replace(TINY, dropout=0), device), Rows(DATA.ids[:6])
-    ids, labels = whole(six)
 
     history = train(model, six, HELD_OUT, replace(TWO_EPOCHS, rate=0.0))
 
     assert [(row["step"], row["epoch"]) for row in history] == [(2, 1), (4, 2)]
-    assert_close([row["loss"] for row in history], [losses_by_hand(model(ids.to(device)), labels).mean().item()] * 2)
-    assert [row["held_out"] for row in history] == [asdict(evaluate(model, HELD_OUT))] * 2
+    assert_close([row["loss"] for row in history], [mean_loss(model, six)] * 2)
+    assert_close([Score(**row["held_out"]).loss for row in history], [mean_loss(model, HELD_OUT)] * 2)
 
 
 @claim("train.mode")
@@ -129,7 +152,8 @@ def test_a_run_can_end_with_the_weights_that_did_best_on_held_out_data(device):
     history = train(model, DATA, HELD_OUT, Recipe(batch=3, rate=0.05, epochs=6, keep_best=True))
 
     losses = [Score(**row["held_out"]).loss for row in history]
-    assert evaluate(model, HELD_OUT).loss == min(losses) < losses[-1]
+    assert_close(mean_loss(model, HELD_OUT), min(losses))
+    assert min(losses) < losses[-1]
 
 
 @claim("train.stops-itself")

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
-from ..limits import InputError, is_out_of_memory
-from .arguments import parse
+from ..errors import InputError, is_out_of_memory
+from .options import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:

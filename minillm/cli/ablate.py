@@ -2,12 +2,14 @@
 
 from argparse import Namespace
 
-from ..ablation import TARGET, ablation
+from ..jobs.ablation import TARGET, ablation
+from ..jobs.kind import Files, Reading
+from ..jobs.kinds import KINDS
+from ..jobs.pairs import pairs_source, read_pairs
 from ..recipes import RECIPES
+from .display import note, train_visibly
 from .guards import choose_device, require_drawable
-from .progress import note, train_visibly
-from .sources import pairs_source, read_pairs
-from .tables import print_table, with_unscored
+from .tables import print_table
 
 PRINTED = {"plain": 0.1573, "reversed": 0.2703, "peek": 0.9226}  # the peek tutorial's sequence accuracies
 
@@ -15,16 +17,16 @@ PRINTED = {"plain": 0.1573, "reversed": 0.2703, "peek": 0.9226}  # the peek tuto
 def run(args: Namespace) -> None:
     require_drawable(args.plot, args.file, args.val)
     device, seed = choose_device(args.device), args.seed or 0
-    pairs, validation = read_pairs(args)
-    source = pairs_source(pairs, validation, RECIPES["tutorial"]["seq2seq"], seed, args.file)  # refuses as `train` does
-    if source.first_pair:
-        note(f"first pair, as read: {source.first_pair}")
+    pairs, validation = read_pairs(Files(args.file, args.val, Reading(args.separator, args.columns)))
+    source = pairs_source(pairs, validation, RECIPES["tutorial"]["seq2seq"], seed)  # refuses what `train` would
+    for line in source.notes:
+        note(line)
     shares: dict[str, dict[str, float]] = {"peek tutorial,\nas printed": PRINTED}
     steps: dict[str, dict[str, int | None]] = {}
     for name in [args.recipe] if args.recipe else RECIPES:
         note(f"The {name} recipe: {', then '.join(PRINTED)}")
         outcomes = dict(ablation(name, pairs, validation, seed, args.steps, device, train_visibly))
-        scores = {variant: with_unscored(each.score, source.unscored, "seq2seq") for variant, each in outcomes.items()}
+        scores = {variant: KINDS["seq2seq"].counting(each.score, source.unscored) for variant, each in outcomes.items()}
         if name == "tutorial":
             shares["tutorial,\nits measure"] = {variant: score.sequence_accuracy for variant, score in scores.items()}
         shares[f"{name},\nexact match"] = {variant: score.exact_match for variant, score in scores.items()}

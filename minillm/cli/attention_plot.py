@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..limits import InputError
-from ..probe.trace import Attention
+from ..errors import InputError
+from ..tracer.trace import Attention
 
 MAX_PANELS = 160  # GPT-2 small has 156
 MAX_LABELS = 48  # with more tokens than this, the ticks are positions

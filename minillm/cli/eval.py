@@ -3,50 +3,35 @@
 import json
 from argparse import Namespace
 
-from ..attention import attention_backend
-from ..checkpoint import kind_of, load_run
-from ..data import Examples
-from ..files import read_scorable
-from ..jobs import pair_examples, text_examples
-from ..limits import InputError
-from ..pair_file import PairFile
-from ..recipes import RECIPES, Recipe
-from ..seq2seq import Seq2Seq
+from ..errors import InputError
+from ..jobs.checkpoint import read
+from ..jobs.kind import Reading
+from ..model.backends import attention_backend
+from ..recipes import RECIPES
 from ..training import evaluate
 from .guards import choose_device, memory_limited
-from .sources import read_like_training, require_no_table_options
-from .tables import headline, measures, print_table, unscored_note, with_unscored
+from .tables import print_table
 
 SHORT_JOB = 10_000  # examples; below it, loading the tiled kernel takes longer than it saves
 
 
 def run(args: Namespace) -> None:
-    device = choose_device(args.device)
-    model, tokenizer, training = load_run(args.checkpoint)
-    if tokenizer is None:
+    device, saved = choose_device(args.device), read(args.checkpoint)
+    if saved.tokenizer is None:
         raise InputError(f"{args.checkpoint}: has no vocabulary to read a file with")
-    kind = kind_of(model)
-    recipe = Recipe(**training["recipe"]) if training else RECIPES["fast"][kind]  # so that the loss is the run's own
-    examples: Examples
-    if isinstance(model, Seq2Seq):
-        if args.separator or args.columns or not training:
-            pairs = PairFile(args.file, args.separator, args.columns)
-        else:
-            pairs = read_like_training(args.file, training.get("separator"), training.get("columns"))
-        unscored = pairs.drop_unfit(tokenizer, model.config)
-        examples = pair_examples(pairs, tokenizer, model.config, recipe)
-    else:
-        require_no_table_options(args)
-        text, unscored = read_scorable(args.file, tokenizer)
-        examples = text_examples(text, tokenizer, model.config, recipe)
+    kind, training = saved.kind, saved.training
+    recipe = training.recipe if training else RECIPES["fast"][kind.name]  # so that the loss is the run's own
+    readings = Reading(args.separator, args.columns), training.reading if training else Reading()
+    examples, unscored = kind.scorable(args.file, *readings, saved.tokenizer, saved.model.config, recipe)
     with memory_limited(device), attention_backend("torch" if len(examples) < SHORT_JOB else "auto"):
-        score = with_unscored(evaluate(model.to(device), examples), unscored, kind)
+        score = kind.counting(evaluate(saved.model.to(device), examples), unscored)
 
     if args.json:
-        print(json.dumps(measures(score, kind) | {"unscored": unscored}))
+        print(json.dumps(kind.measures(score) | {"unscored": unscored}))
         return
-    print(*filter(None, [headline(score, kind), unscored_note(unscored, kind)]), sep="\n", end="\n\n")
+    print(kind.headline(score))
+    print(f"{kind.unscored_note.format(unscored)}\n" if unscored else "")
     rows = [("token accuracy", f"{score.token_accuracy:.2%}", score.correct_tokens, score.tokens)]
-    if kind == "seq2seq":
+    if "sequence_accuracy" in kind.accuracies:
         rows.append(("sequence accuracy", f"{score.sequence_accuracy:.2%}", score.correct_sequences, score.sequences))
     print_table(["measure", "share", "right", "of"], rows)

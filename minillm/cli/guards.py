@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from ..limits import InputError
-from .progress import note
+from ..errors import InputError
+from .display import note
 
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # a container's
 

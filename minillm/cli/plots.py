@@ -22,13 +22,13 @@ def figure(path: Path, rows: int, columns: int, size: tuple[float, float], text:
         drawing.savefig(path, dpi=110)
 
 
-def plot_history(path: Path, history: list[dict[str, Any]], kind: str, title: str) -> None:
+def plot_history(path: Path, history: list[dict[str, Any]], accuracy_names: tuple[str, ...], title: str) -> None:
     steps, scores = [row["step"] for row in history], [Score(**row["held_out"]) for row in history]
     title = title.encode(errors="surrogateescape").decode(errors="replace")  # a file's name, under any locale
     with figure(path, 1, 2, size=(10, 4), text=title) as ((losses, accuracies),):
         losses.plot(steps, [row["loss"] for row in history], ".-", label="training")
         losses.plot(steps, [score.loss for score in scores], ".-", label="held out")
-        for name in ["token_accuracy", *(["sequence_accuracy", "exact_match"] if kind == "seq2seq" else [])]:
+        for name in accuracy_names:
             accuracies.plot(steps, [getattr(score, name) for score in scores], ".-", label=name.replace("_", " "))
         losses.set(ylabel="loss (nats a token)")
         accuracies.set(ylabel="held-out accuracy", ylim=(0, 1.02))

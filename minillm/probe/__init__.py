@@ -1,1 +1,1 @@
-"""Looks into any model: its tensors, its calling convention, and where a leak starts."""
+"""Calls any model without harming it, and records what it does. The tracer and the checker are built on this."""

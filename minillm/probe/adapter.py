@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from minillm.limits import InputError
+from ..errors import InputError
 
 EXAMPLE = """\
 def adapter():  # minillm check FILE.py:adapter, or minillm.check(adapter())

@@ -14,9 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from minillm.limits import InputError
-
-from .arguments import Call, outputs_of
+from ..errors import InputError
+from . import guesses
+from .adapter import Adapter
+from .calls import Call, outputs_of
 from .crash import Crash
 from .leak import difference
 from .lengths import declared_lengths
@@ -63,23 +64,17 @@ class Convention:
         return f"{self.call} gives ({shape})" + (", the last position only" if self.last_only else "")
 
 
-def example_inputs(model: nn.Module) -> tuple:
-    """Arguments on which an unknown language model runs. It is moved to the device that its `forward` expects."""
-    rig = Rig(model)
-    convention = infer(rig, Call(model, model))
-    if rig.moved:
-        model.to(rig.device)
-    return convention.call.positional(_some_ids(convention.rows, convention.length, rig.device))
-
-
-def some_source(model: nn.Module) -> tuple[int, ...]:
+def _some_source(model: nn.Module) -> tuple[int, ...]:
     """Seven ids that every table has, away from the ends, where the special tokens are."""
     size = min((len(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)), default=2)
     return tuple((size // 2 + place % 3) % size for place in range(7))
 
 
-def infer(rig: Rig, call: Call, sequence_first: bool | None = None, length: int | None = None) -> Convention:
+def infer(rig: Rig, adapter: Adapter) -> Convention:
     """A script's `forward` may name a device, and count on the model being moved there later. So that is tried too."""
+    call, length = _call_of(adapter), adapter.context
+    is_adapted = adapter.logits is not None or adapter.seq2seq is not None
+    sequence_first = bool(adapter.sequence_first) if is_adapted else adapter.sequence_first  # a function takes (B, T)
     lengths = [length] if length else [5, *declared_lengths(rig.model), 8, 16, 32, 64, 128, 256, *range(4, 64), 3, 2]
     try:
         with rig.holding():
@@ -92,11 +87,18 @@ def infer(rig: Rig, call: Call, sequence_first: bool | None = None, length: int 
         return _infer(rig, call, sequence_first, lengths)
 
 
+def _call_of(adapter: Adapter) -> Call:
+    if adapter.seq2seq is None:
+        return Call(adapter.model, adapter.model if adapter.logits is None else adapter.logits)
+    given = None if adapter.source is None else tuple(torch.as_tensor(adapter.source).flatten().tolist())
+    return Call(adapter.model, adapter.seq2seq, source=given or _some_source(adapter.model))
+
+
 def _other_device(rig: Rig, call: Call, lengths: list[int]) -> torch.device | None:
     devices = []
     with rig.holding():
         for T in lengths:
-            ids = _some_ids(3, T, rig.device)
+            ids = some_ids(3, T, rig.device)
             with rig.call(), Recording(ids, values=False) as recording, suppress(Crash):
                 call(ids)
             devices += recording.devices
@@ -108,9 +110,9 @@ def _infer(rig: Rig, call: Call, sequence_first: bool | None, lengths: list[int]
     rig.set(shaken=True)
     orders = [False, True] if sequence_first is None else [sequence_first]
     if call.targets and not call.source and _reads_its_targets(rig, call, lengths[:8]):
-        call = replace(call, needs_targets=True, source=some_source(rig.model))
+        call = replace(call, needs_targets=True, source=_some_source(rig.model))
     errors: list[Crash] = []
-    shapes = [(B + (B == T), T) for T in dict.fromkeys(lengths) for B in (3, 1)]
+    shapes = [(B + 1 if B == T else B, T) for T in dict.fromkeys(lengths) for B in (3, 1)]
     for B, T in [*shapes, (lengths[0], lengths[0])]:  # with its axes confused, a model may take only square inputs
         calls = [replace(call, sequence_first=order) for order in orders]
         readings = [reading for each in calls for reading in _readings(rig, each, B, T, errors)]
@@ -127,26 +129,26 @@ def _infer(rig: Rig, call: Call, sequence_first: bool | None, lengths: list[int]
 def _reads_its_targets(rig: Rig, call: Call, lengths: list[int]) -> bool:
     """`forward(source, target)` looks like `forward(ids, targets)`, but there the target moves more than a loss."""
     for length in lengths:
-        ids, runs = _some_ids(3, length, rig.device), []
+        ids, runs = some_ids(3, length, rig.device), []
         with suppress(Crash):
             for targets in (torch.ones_like(ids), torch.ones_like(ids), torch.zeros_like(ids)):
                 with rig.call():
                     runs.append([output for output in outputs_of(call(ids, targets)) if output.numel() > ids.numel()])
             return any(
-                first.shape == other.shape and first.equal(again) and difference(first, other, 1e-3)
+                first.shape == other.shape and first.equal(again) and difference(first, other, guesses.CLEARLY)
                 for first, again, other in zip(*runs, strict=False)
             )
     return False
 
 
-def _some_ids(B: int, T: int, device: torch.device) -> Tensor:
+def some_ids(B: int, T: int, device: torch.device) -> Tensor:
     """Ones, with a zero here and there: the only ids that every vocabulary has."""
     return (torch.arange(B * T, device=device).view(B, T) % T != 3).long()
 
 
 def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Crash]) -> Iterator[Convention]:
     """The conventions that fit the shape of what the model returns."""
-    ids = _some_ids(B, T, rig.device)
+    ids = some_ids(B, T, rig.device)
     try:
         with rig.call(), Recording(ids, values=False) as recording:
             outputs = outputs_of(call(ids))
@@ -174,7 +176,7 @@ def _holds_when_shorter(rig: Rig, reading: Convention) -> bool:
     B, T = reading.rows, reading.length - 1
     try:
         with rig.call():
-            output = reading.call(_some_ids(B, T, rig.device))
+            output = reading.call(some_ids(B, T, rig.device))
     except Crash:
         return True
     with suppress(Crash):
@@ -203,7 +205,7 @@ def _choose(rig: Rig, readings: list[Convention], forced: bool) -> Convention | 
     batch_first = next((reading for reading in readings if not reading.call.sequence_first), None)
     if batch_first and _positions_run_along_the_batch(rig, best):
         return batch_first
-    return best if stray[best] < 0.02 and best.rows > 1 else batch_first
+    return best if stray[best] < guesses.STRAYS and best.rows > 1 else batch_first
 
 
 def _stray(rig: Rig, reading: Convention) -> float:
@@ -218,13 +220,13 @@ def _stray(rig: Rig, reading: Convention) -> float:
 def _positions_run_along_the_batch(rig: Rig, reading: Convention) -> bool:
     """A layer that lacks batch_first=True acts sequence-first, but a table of positions gives the intention away."""
     logits = _logits(rig, reading, torch.ones(reading.rows, reading.length, dtype=torch.long, device=rig.device))
-    return bool((logits - logits[:1]).abs().max() > 0.02 * logits.std())
+    return bool((logits - logits[:1]).abs().max() > guesses.STRAYS * logits.std())
 
 
 def is_written_batch_first(model: nn.Module) -> bool:
     """Whether the names and comments in its source speak of (B, T), and never of (T, B)."""
     source = source_of_class(model).lower()
-    batch, time = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
+    batch, time = guesses.BATCH_AXIS, guesses.TIME_AXIS
 
     def names(first: str, second: str) -> bool:
         size = r" *= *\w+\.(size\(|shape\[)"

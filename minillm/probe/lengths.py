@@ -1,26 +1,21 @@
 """Which lengths a model takes, and roughly what each costs."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import nn
 
+from . import guesses
 from .operations import REARRANGING, Operation
-
-CONTEXT = (
-    r"(max_|n_)?(context|ctx|seq|sequence|block|positions?|pos|len|length|T)_?(len|length|size|embeddings|window)?"
-)
-LONGEST = 8192
 
 
 def declared_lengths(model: nn.Module) -> list[int]:
     """The sizes that the model, or its config, names like a context length. Longest first."""
-    configs = [getattr(model, name, None) for name in ("config", "cfg", "args", "params", "hparams")]
+    configs = [getattr(model, name, None) for name in guesses.CONFIGS]
     found = set()
     for holder in (*configs, *model.modules()):
         for name, value in (holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})).items():
-            if type(value) is int and 1 < value <= LONGEST and re.fullmatch(CONTEXT, str(name)):
+            if type(value) is int and 1 < value <= guesses.LONGEST_INPUT and guesses.CONTEXT.fullmatch(str(name)):
                 found.add(value)
     return sorted(found, reverse=True)
 

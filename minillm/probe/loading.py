@@ -10,8 +10,7 @@ from typing import Any
 
 import torch
 
-from minillm.limits import InputError
-
+from ..errors import InputError
 from .crash import one_line
 
 

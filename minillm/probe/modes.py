@@ -1,5 +1,6 @@
 """Changes to how torch's operations behave while a model is probed."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,13 @@ _CASTS = {Tensor.float, Tensor.half, Tensor.bfloat16}
 _COARSE = {torch.float32, torch.float16, torch.bfloat16}
 _INDICES = {"index", "indices", "target", "repeats", "offsets"}  # as torch's schemas name them
 _ASSERTING = {"multinomial", "bernoulli", "binary_cross_entropy", "_assert_async"}  # these check their floats
+
+
+class Watched(TorchFunctionMode):
+    """Changes nothing. But code that would go behind torch's back for speed stays in sight under any mode."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        return func(*args, **kwargs or {})
 
 
 class NoDropout(TorchFunctionMode):
@@ -48,27 +56,42 @@ class AllFloat64(TorchFunctionMode):
         return (Tensor.double if func in _CASTS else func)(*map(widened, args), **keywords)
 
 
-class CheckedIndices(TorchDispatchMode):
+class Primitives(TorchDispatchMode):
+    """Hands each of torch's primitive operations to `run`."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operation imports torch._dynamo, which takes a second
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not hasattr(func, "overloadpacket"):  # it holds others, as torch.cond does
+            return func(*args, **kwargs)
+        if torch.is_inference_mode_enabled():  # there, `linear` and the like arrive in one piece
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        return self.run(func, args, kwargs)
+
+    @abstractmethod
+    def run(self, func: Any, args: tuple, kwargs: dict[str, Any]) -> Any: ...
+
+
+class CheckedIndices(Primitives):
     """Rehearses on the CPU each operation that takes an index, so that a bad one raises there.
 
     A GPU answers it with an assert that ends its whole context, and with that every weight that was not saved.
     """
 
-    supports_higher_order_operators = True
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "namespace", None) != "aten":
-            return func(*args, **kwargs)
-        if torch.is_inference_mode_enabled():  # there, `cross_entropy` and the like arrive in one piece
-            with self:
-                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                    return result
+    def run(self, func: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         name = func.overloadpacket.__name__
         takes_index = any(each.name in _INDICES and "Tensor" in str(each.type) for each in func._schema.arguments)
         first = args[0] if args else None
         is_remote = isinstance(first, Tensor) and first.layout == torch.strided and not (first.is_cpu or first.is_meta)
-        if is_remote and (name in _ASSERTING or takes_index) and "backward" not in name and "sparse" not in name:
+        is_dense_lookup = func.namespace == "aten" and "backward" not in name and "sparse" not in name
+        if is_remote and is_dense_lookup and (name in _ASSERTING or takes_index):
             with torch.random.fork_rng(devices=[]):
                 keywords = {key: _on_cpu(value, name) for key, value in kwargs.items() if key != "generator"}
                 func(*_on_cpu(args, name), **keywords)

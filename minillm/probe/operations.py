@@ -1,6 +1,7 @@
 """Records each torch operation of a call, with its line of source and the operations that fed it."""
 
 import inspect
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -20,8 +21,7 @@ REARRANGING = {
     *("mT", "contiguous", "clone", "to", "float", "type_as", "expand", "expand_as", "getitem", "split", "chunk"),
     *("unbind", "dropout"),
 }
-_MODE_METHODS = ("__torch_function__", "__torch_dispatch__")
-_TORCH, _PROBE = (str(Path(file).parent / "_")[:-1] for file in (torch.__file__, __file__))
+_TORCH, _PROBE = (f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
 
 
 @dataclass(eq=False)
@@ -94,11 +94,15 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 def _caller(frame: FrameType | None) -> str | None:
-    while frame and (frame.f_code.co_filename.startswith(_TORCH) or frame.f_code.co_name in _MODE_METHODS):
+    while frame and (frame.f_code.co_filename.startswith(_TORCH) or _is_a_mode(frame)):
         frame = frame.f_back
     if not frame or frame.f_code.co_filename.startswith(_PROBE):
         return None
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _is_a_mode(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "__torch_function__" or frame.f_code.co_filename == f"{_PROBE}modes.py"
 
 
 def raised_at(error: BaseException) -> str | None:

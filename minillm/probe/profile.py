@@ -7,10 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from . import guesses
 from .convention import Convention, token_table
 from .crash import Crash, their_code
 from .leak import difference
-from .lengths import LONGEST, Cost, declared_lengths, longest_taken
+from .lengths import Cost, declared_lengths, longest_taken
 from .operations import Operation, Recording
 from .rig import Rig
 
@@ -29,23 +30,18 @@ class Profile:
         self.is_quantized = any(re.search("_dynamic$|^quantized_", operation.name) for operation in self.operations)
         self.sizes = {size for operation in self.operations for output in operation.outputs for size in output.shape}
         self.weights = sum(weight.numel() for weight in rig.model.parameters())
-        self.is_large = self.weights > 20_000_000
+        self.is_large = self.weights > guesses.LARGE_MODEL
         self.differentiable = not any(weight.is_inference() for weight in rig.model.parameters())
         self.random_in_eval = bool(difference(self._with_dropout(0), self._with_dropout(1), self.tolerance))
         self.states = self._last_states() if convention.last_only else None
         self._measure_context(context)
 
     @staticmethod
-    def tolerance_of(dtype: torch.dtype) -> float:
-        """Three fifths of the digits must agree."""
-        return torch.finfo(dtype).eps ** 0.6
-
-    @classmethod
-    def coarsest(cls, operations: list[Operation]) -> float:
+    def coarsest(operations: list[Operation]) -> float:
         """The tolerance of the least precise step, since a model may cast as it goes."""
         outputs = [output for operation in operations if operation.reads_input for output in operation.outputs]
         dtypes = {output.dtype for output in outputs if output.is_floating_point()} or {torch.float32}
-        return max(map(cls.tolerance_of, dtypes))
+        return max(map(guesses.tolerance_of, dtypes))
 
     @cached_property
     def special_ids(self) -> list[int]:
@@ -120,12 +116,14 @@ class Profile:
         embeddings = [module.weight for module in self.rig.model.modules() if isinstance(module, nn.Embedding)]
         tables = [max(t.shape, default=0) for t in (*embeddings, *self.rig.model.buffers()) if t is not self.table]
         seconds = min(10, 0.3 + 1e-7 * self.weights)
-        hints = [size for size in (*self.declared, *tables) if self.cost(size) < seconds + (size <= 4096)]
+        hints = [
+            size for size in (*self.declared, *tables) if self.cost(size) < (seconds + 1 if size <= 4096 else seconds)
+        ]
         guess = next((size for size in (1040, 520, 260, 130, 65) if self.cost(size) < seconds / 2), 32)
-        return max([guess, *(size for size in hints if size <= LONGEST)])
+        return max([guess, *(size for size in hints if size <= guesses.LONGEST_INPUT)])
 
     def __str__(self) -> str:
         context = "a context of" if self.context_is_a_limit else "lengths tried up to"
         caveat = " It is sequence-first: if you feed it (B, T), a layer lacks batch_first=True."
         summary = f"{self.convention}; {self.vocabulary:,} tokens; {context} {self.context:,}."
-        return summary + caveat * self.convention.call.sequence_first
+        return summary + caveat if self.convention.call.sequence_first else summary

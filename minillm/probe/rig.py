@@ -11,11 +11,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from minillm.limits import InputError
-
+from ..errors import InputError
 from . import state
 from .crash import their_code
-from .modes import AllFloat64, CheckedIndices, NoDropout
+from .modes import AllFloat64, CheckedIndices, NoDropout, Watched
 
 
 class Rig:
@@ -88,8 +87,7 @@ class Rig:
                 modes.enter_context(CheckedIndices())
             if self.float64:
                 modes.enter_context(AllFloat64())
-            if not dropout:
-                modes.enter_context(NoDropout())
+            modes.enter_context(Watched() if dropout else NoDropout())
             yield
 
 

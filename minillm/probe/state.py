@@ -18,13 +18,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from minillm.devices import seed_device
+from ..devices import seed_device
+from .guesses import LONGEST_COLLECTION
 
 Undo = Callable[[], object]
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = set(vars(nn.Module()))
 _CONTAINERS = (OrderedDict, dict, list, deque, set, bytearray, array)
-_LONGEST = 10_000  # a longer list, dict or array is a vocabulary or a data set
 
 
 def members(model: nn.Module) -> Iterator[tuple[str, Any]]:
@@ -40,7 +40,7 @@ def members(model: nn.Module) -> Iterator[tuple[str, Any]]:
             inside = {name: item for name, item in vars(value).items() if name not in _BOOKKEEPING}
             inside |= {name: item for registry in _REGISTRIES for name, item in getattr(value, registry).items()}
             depth = 0
-        elif isinstance(value, (list, tuple, deque, dict)) and len(value) <= _LONGEST:
+        elif isinstance(value, (list, tuple, deque, dict)) and len(value) <= LONGEST_COLLECTION:
             inside = value if isinstance(value, dict) else {str(index): item for index, item in enumerate(value)}
         elif _is_plain_object(value) and depth < 2:  # deep enough for a cache, not for a whole trainer
             inside, depth = getattr(value, "__dict__", {}) | _slots(value), depth + 1
@@ -132,14 +132,18 @@ def attribute_undos(model: nn.Module, thorough: bool) -> list[Undo]:
 
 def _undo_of(value: Any, thorough: bool) -> Undo | None:
     if base := next((base for base in _CONTAINERS if isinstance(value, base)), None):
-        return partial(_refill, value, base, list(_items(value, base))) if thorough or len(value) <= _LONGEST else None
+        return (
+            partial(_refill, value, base, list(_items(value, base)))
+            if thorough or len(value) <= LONGEST_COLLECTION
+            else None
+        )
     if isinstance(value, torch.Generator):
         return partial(value.set_state, value.get_state())
     if type(value) is random.Random:
         return partial(value.setstate, value.getstate())
     if not (numpy := sys.modules.get("numpy")) or not type(value).__module__.startswith("numpy"):
         return None
-    if isinstance(value, numpy.ndarray) and value.flags.writeable and (thorough or value.size <= _LONGEST):
+    if isinstance(value, numpy.ndarray) and value.flags.writeable and (thorough or value.size <= LONGEST_COLLECTION):
         return partial(_refill_array, value, value.copy())
     if isinstance(value, numpy.random.RandomState):
         return partial(value.set_state, value.get_state())

@@ -9,6 +9,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from . import guesses
 from .crash import their_code
 from .operations import Operation, line_of, names_in_forward, tensors_in
 from .state import is_weight, members
@@ -104,15 +105,14 @@ def second_use(operations: list[Operation], table: Tensor) -> Operation | None:
 
 def tied_at(model: nn.Module) -> str | None:
     """The line that assigns one weight from another."""
-    pattern = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"
-    return next(filter(None, (line_of(module, pattern) for module in model.modules())), None)
+    return next(filter(None, (line_of(module, guesses.TYING_LINE) for module in model.modules())), None)
 
 
 def asks_for_a_tie(model: nn.Module) -> str | None:
     """The name of a setting, such as tie_weights, that is True."""
     settings = vars(model) | getattr(getattr(model, "config", None), "__dict__", {})
     return next(
-        (name for name, value in settings.items() if value is True and re.search(r"(^|_)(tied?|tying)(_|$)", name)),
+        (name for name, value in settings.items() if value is True and guesses.TIE_SETTING.fullmatch(name)),
         None,
     )
 

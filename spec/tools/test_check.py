@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import minillm
-from minillm.limits import InputError
-from minillm.probe.convention import example_inputs
+from minillm import InputError
+from minillm.checker.law import LAWS
 from minillm.probe.loading import load_target
 
 from .zoo import E, Positionless, Tiny, V, future, leaky, odd, text
@@ -68,9 +68,9 @@ def test_a_law_that_the_models_crash_prevents_leaves_ok_false(error, device):
     assert not report.ok and 'raise error("no")' in str(report)
 
 
-@pytest.mark.parametrize("helper", ["cases.some_batches", "runs.outputs_of", "subject.outputs_of"])
+@pytest.mark.parametrize("helper", ["cases.prefixes", "diagnosis.calls.outputs_of", "subject.outputs_of"])
 def test_our_own_mistake_is_raised_and_not_blamed_on_the_model(helper, monkeypatch):
-    monkeypatch.setattr(f"minillm.spec.checker.{helper}", lambda *_: mistyped)  # noqa: F821
+    monkeypatch.setattr(f"minillm.checker.{helper}", lambda *_: mistyped)  # noqa: F821
 
     with pytest.raises(NameError, match="mistyped"):
         minillm.check(odd.FixedLength())
@@ -82,7 +82,7 @@ def test_a_bad_first_loss_is_blamed_on_a_tie_only_if_there_is_one(size, message)
     model.head.weight.data *= size
 
     with minillm.examine(model) as run, pytest.raises(Exception, match=message) as finding:
-        sys.modules["minillm.spec.checker"].LAWS["first loss"].test(run)
+        LAWS["first loss"].test(run)
     assert "tied" not in finding.value.details.get("cause", "")
 
 
@@ -160,14 +160,6 @@ def test_what_cannot_be_checked_is_refused(build, message):
         minillm.check(build())
 
 
-def test_example_inputs_suit_the_model(device):
-    model = odd.SequenceFirstWithAState().to(device)
-
-    ids, hidden = example_inputs(model)
-
-    assert model(ids, hidden)[0].shape == (ids.numel(), V)
-
-
 SCRIPT = """
 import argparse, torch, minillm
 from sizes import WIDTH
@@ -241,7 +233,7 @@ def test_a_bad_target_is_refused_in_one_line(script, ending, message):
 @pytest.mark.parametrize(
     "name, status, output",
     [
-        ("adapter", 0, "test_each_label_is_the_next_input PASSED"),
+        ("adapter", 0, "ok   Each label is the next input"),
         ("Model(both_ways=True)", 1, "my model.py:14"),
         ("last", 1, "NOT CHECKED causal"),
         ("GPT", 4, "nothing is named GPT"),
@@ -253,9 +245,7 @@ def test_pytest_runs_the_laws_and_nothing_else_on_a_readers_model(script, name, 
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, encoding="utf-8")
 
     assert done.returncode == status and output in done.stdout + done.stderr, done.stdout
-    assert {
-        line.partition("::")[0] for line in done.stdout.splitlines() if line.startswith("spec/") and "::" in line
-    } <= {"spec/test_11_laws.py"}
+    assert "Shapes go" not in done.stdout and "Tooling" not in done.stdout
 
 
 @pytest.mark.slow

@@ -8,17 +8,13 @@ import torch
 import minillm
 from minillm.probe.crash import Crash
 
-from ..strategies import has_float64
+from ..support.strategies import has_float64
 from .zoo import BROKEN, CORRECT, faulty, leaky, odd
 
 QUICK = {
-    *(odd.SequenceFirstWithAState, odd.LastUnlessGivenTargets, odd.Experts, odd.FixedLength),
-    *(leaky.NoMaskBehindZeros, leaky.FilledWithMinusTenThousand, leaky.MaskedOnlyInEvaluation),
-    *(leaky.AMillionthOfTheMean, leaky.PositionsCutToTheBatch, leaky.OnlyTheDiagonal, leaky.ScaledByTheLength),
-    *(faulty.DropoutAlwaysOn, faulty.NoKeyForLeadingPadding, faulty.ReturnsProbabilities, faulty.LayersInAList),
-    *(faulty.Detached, faulty.TiedThroughData, faulty.SoftmaxBeforeCrossEntropy, faulty.unshifted_batches),
-    *(faulty.cache_right_for_one_token_only, faulty.decoder_that_ignores_its_source),
-    *(odd.Adder, leaky.FedItsOwnLabel),
+    *(odd.LastUnlessGivenTargets, odd.FixedLength, odd.Adder),
+    *(leaky.NoMaskBehindZeros, leaky.FilledWithMinusTenThousand, leaky.AMillionthOfTheMean, leaky.OnlyTheDiagonal),
+    *(faulty.DropoutAlwaysOn, faulty.TiedThroughData, faulty.SoftmaxBeforeCrossEntropy),
 }
 NEED_FLOAT64 = {
     *(leaky.AMillionthOfTheMean, leaky.SmallLeakInBfloat16, odd.experts_in_bfloat16, odd.ExpertsThatCastToBfloat16)

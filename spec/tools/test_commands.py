@@ -75,6 +75,7 @@ def test_the_default_device_is_one_that_works(monkeypatch, capsys):
     assert "no kernel image" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_fast_ablation_tells_how_soon_each_model_got_there(cli):
     Path("echo.txt").write_text("".join(f"{n}={n % 10}\n" for n in range(300)), encoding="utf-8")
 
@@ -161,7 +162,7 @@ def test_an_ascii_locale_changes_nothing(folder):
 def test_short_commands_import_only_what_they_need(command, unwanted):
     _, log = start(command, launcher="-X importtime").communicate()
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "minillm.cli.arguments" in imported
+    assert "minillm.cli.options" in imported
     assert unwanted not in imported
 
 

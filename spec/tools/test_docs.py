@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from minillm.cli.arguments import parse, parsers
+from minillm.cli.options import parse, parsers
 
 ROOT = Path(__file__).parents[2]
+if not (ROOT / "docs").is_dir():
+    pytest.skip("an installed package has no docs", allow_module_level=True)
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
@@ -26,6 +28,7 @@ def by_page(find, language):
     return [pytest.param(found, id=path.name) for path, text in PAGES.items() if (found := find(text, language))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", by_page(code_in, "python"))
 def test_python_examples_run_in_order(code, folder):
     script = folder / "example.py"  # a real file, as `trace` and `check` quote their model's source

@@ -19,8 +19,9 @@ from torch.testing import assert_close
 
 import minillm
 from minillm import InputError, causal_attention
-from minillm.kernel import kernel, suits_processor, tiled_attention
-from minillm.kernel.shortcuts import shortcut
+from minillm.fast.attention import tiled
+from minillm.fast.loading import kernel, suits_processor
+from minillm.fast.shortcuts import shortcut
 
 pytest.importorskip("numba")
 
@@ -47,8 +48,8 @@ def with_gradients(attend, q, k, v, d_out):
 
 def assert_matches_oracle(q, k, v, d_out):
     expected = with_gradients(oracle, q, k, v, d_out)
-    assert_close(tiled_attention(q, k, v), expected[0], atol=1e-5, rtol=1e-5)
-    assert_close(with_gradients(tiled_attention, q, k, v, d_out), expected, atol=2e-5, rtol=1e-5)
+    assert_close(tiled(q, k, v), expected[0], atol=1e-5, rtol=1e-5)
+    assert_close(with_gradients(tiled, q, k, v, d_out), expected, atol=2e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("T", [1, 7, 8, 15, 16, 17, 31, 32, 33, 127, 128, 129, 300])
@@ -66,7 +67,7 @@ def test_queries_that_follow_cached_keys(cached):
 
 @pytest.mark.parametrize("shape", [(0, 2, 30, 4), (2, 0, 30, 4), (2, 2, 0, 4), (2, 2, 30, 0)], ids=str)
 def test_empty_tensors(shape):
-    assert [x.shape for x in with_gradients(tiled_attention, *torch.randn(4, *shape))] == [shape] * 4
+    assert [x.shape for x in with_gradients(tiled, *torch.randn(4, *shape))] == [shape] * 4
 
 
 LAYOUTS = {
@@ -119,7 +120,7 @@ def test_a_query_without_its_key_or_a_key_without_its_value_is_refused(lengths, 
 def test_heads_split_without_a_copy_are_merged_without_one():
     q = LAYOUTS["split heads"](*LARGE)
 
-    assert tiled_attention(q, q, q).transpose(1, 2).is_contiguous()
+    assert tiled(q, q, q).transpose(1, 2).is_contiguous()
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf, -math.inf, 1e30])
@@ -127,10 +128,10 @@ def test_heads_split_without_a_copy_are_merged_without_one():
 def test_nothing_in_the_future_reaches_the_past(t, poison):
     """Not even through a weight of zero, since 0 * inf is NaN."""
     q, k, v, d_out = torch.randn(4, *LARGE)
-    out, d_q, _, _ = with_gradients(tiled_attention, q, k, v, d_out)
+    out, d_q, _, _ = with_gradients(tiled, q, k, v, d_out)
     k[:, :, t:] = v[:, :, t:] = poison
 
-    poisoned_out, poisoned_d_q, _, _ = with_gradients(tiled_attention, q, k, v, d_out)
+    poisoned_out, poisoned_d_q, _, _ = with_gradients(tiled, q, k, v, d_out)
 
     assert torch.equal(poisoned_out[:, :, :t], out[:, :, :t])
     assert torch.equal(poisoned_d_q[:, :, :t], d_q[:, :, :t])
@@ -143,7 +144,7 @@ def test_nan_reaches_exactly_what_depends_on_it(name, reaches):
     expected = torch.zeros(1, 2, 200, 8, dtype=torch.bool)
     expected[0, 1][reaches] = True
 
-    out, d_q, _, _ = with_gradients(tiled_attention, *inputs.values(), torch.ones(1, 2, 200, 8))
+    out, d_q, _, _ = with_gradients(tiled, *inputs.values(), torch.ones(1, 2, 200, 8))
 
     assert torch.equal(out.isnan(), expected)
     assert torch.equal(d_q.isnan().any(-1), expected.any(-1))
@@ -155,7 +156,7 @@ def test_huge_scores_pick_one_visible_value(sign):
     q, k, v, d_out = torch.randn(4, 1, 2, 200, 8)
     q, k = sign * 1e15 * q.abs(), 1e15 * k.abs()
 
-    seen, expected = (with_gradients(attend, q, k, v, d_out) for attend in (tiled_attention, oracle))
+    seen, expected = (with_gradients(attend, q, k, v, d_out) for attend in (tiled, oracle))
 
     assert torch.equal(seen[0], expected[0])
     assert_close(seen[3], expected[3])
@@ -165,13 +166,13 @@ def test_a_whole_block_of_keys_may_score_minus_infinity():
     q, k, v = torch.rand(3, 1, 1, 200, 4)
     k[:, :, :150] = -math.inf
 
-    assert_close(tiled_attention(q, k, v), oracle(q, k, v), equal_nan=True)
+    assert_close(tiled(q, k, v), oracle(q, k, v), equal_nan=True)
 
 
 def test_what_is_kept_for_the_backward_pass_is_linear_in_length():
     q = torch.randn(1, 1, 1024, 4, requires_grad=True)
 
-    out = tiled_attention(q, q, q)  # torch 2.10 frees the graph with it
+    out = tiled(q, q, q)  # torch 2.10 frees the graph with it
     kept = out.grad_fn.saved_tensors
 
     assert sum(x.numel() for x in kept) < 5 * q.numel()
@@ -187,7 +188,7 @@ def test_the_number_of_threads_changes_no_bit():
     try:
         for count in (1, 2, 5, 19):
             torch.set_num_threads(count)
-            results.append(with_gradients(tiled_attention, *tensors))
+            results.append(with_gradients(tiled, *tensors))
     finally:
         torch.set_num_threads(threads)
 
@@ -198,9 +199,9 @@ def test_several_python_threads_may_call_at_once():
     jobs = torch.randn(16, 4, *LARGE)
 
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda job: with_gradients(tiled_attention, *job), jobs))
+        results = list(pool.map(lambda job: with_gradients(tiled, *job), jobs))
 
-    assert_close(results, [with_gradients(tiled_attention, *job) for job in jobs], atol=0, rtol=0)
+    assert_close(results, [with_gradients(tiled, *job) for job in jobs], atol=0, rtol=0)
 
 
 def test_auto_takes_the_kernel_only_where_it_is_faster():
@@ -231,7 +232,7 @@ def test_shapes_that_would_read_past_the_end_are_refused(k_shape):
 
     for keys_and_values in [(k, k), (q, k)]:
         with pytest.raises(InputError, match="q must be"):
-            tiled_attention(q, *keys_and_values)
+            tiled(q, *keys_and_values)
 
 
 class Subclass(torch.Tensor):
@@ -257,19 +258,19 @@ def test_what_cannot_see_into_the_kernel_gets_torchs_or_an_error(transform):
 
     assert_close(transform(causal_attention, q, k, v), oracle(q, k, v))
     with pytest.raises(InputError, match="plain float32"):
-        transform(tiled_attention, q, k, v)
+        transform(tiled, q, k, v)
 
 
 def test_no_tangent_is_dropped():
     with forward_ad.dual_level(), pytest.raises(InputError):
-        tiled_attention(*torch.randn(3, *LARGE))
+        tiled(*torch.randn(3, *LARGE))
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has no jit.trace")
 @pytest.mark.filterwarnings("ignore")  # torch's own, on tracing
 def test_no_result_is_traced_as_a_constant():
     with pytest.raises(InputError):
-        torch.jit.trace(tiled_attention, tuple(torch.randn(3, *LARGE)))
+        torch.jit.trace(tiled, tuple(torch.randn(3, *LARGE)))
 
 
 @pytest.mark.slow
@@ -341,15 +342,15 @@ def test_all_of_the_above_on_other_processors(processor, features, tmp_path):
 @pytest.mark.slow
 def test_compilation_is_cached_until_any_file_changes_and_needs_no_cache(tmp_path):
     package = shutil.copytree(Path(minillm.__file__).parent, tmp_path / "minillm", ignore=lambda *_: ["__pycache__"])
-    hits = "-Bc", "from minillm.kernel.workers import worker; print(worker.cache_hits)"
+    hits = "-Bc", "from minillm.fast.workers import worker; print(worker.cache_hits)"
 
     assert [python(*hits, cwd=tmp_path) for _ in range(2)] == ["0", "1"]
 
-    with (package / "kernel/tiles.py").open("a", encoding="utf-8") as file:
+    with (package / "fast/tiles.py").open("a", encoding="utf-8") as file:
         file.write("# an edit\n")
     assert python(*hits, cwd=tmp_path) == "0"
 
-    blocked = package / "kernel/__pycache__"  # a file in the folder's place stops even root from writing
+    blocked = package / "fast/__pycache__"  # a file in the folder's place stops even root from writing
     shutil.rmtree(blocked)
     blocked.touch()
     assert python(*hits, cwd=tmp_path, XDG_CACHE_HOME=str(blocked), HOME=str(blocked)) == "0"
@@ -365,7 +366,7 @@ def test_a_kernel_that_does_not_load_leaves_the_work_to_torch(damage, tmp_path):
         minillm.generate(minillm.DecoderLM(minillm.LMConfig(width=64)), torch.ones(8, 1, dtype=torch.long), 2)
     """
     if damage == "an empty cache file":
-        python("-c", "from minillm.kernel import kernel; assert kernel()", NUMBA_CACHE_DIR=str(tmp_path))
+        python("-c", "from minillm.fast.loading import kernel; assert kernel()", NUMBA_CACHE_DIR=str(tmp_path))
         for file in tmp_path.rglob("*.nb?"):
             file.write_bytes(b"")
     else:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import example, given, settings
+from hypothesis import settings
 from hypothesis import strategies as st
 from torch.autograd import grad
 from torch.autograd.functional import jacobian
@@ -12,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 from minillm import causal_attention
 
-from ..oracles import attention_by_loop
+from ..support.drawing import example, given
+from ..test_04_attention import attention_by_loop
 
 pytest.importorskip("numba")
 

@@ -8,10 +8,12 @@ import pytest
 import torch
 
 from minillm import InputError, Tokenizer
-from minillm.files import read_text
-from minillm.limits import MAX_CHARACTERS, MAX_FILE_BYTES, MAX_PAIR_LENGTH
-from minillm.pair_file import PairFile
+from minillm.data.files import read_text
+from minillm.data.pair_file import PairFile
+from minillm.errors import MAX_CHARACTERS, MAX_FILE_BYTES, MAX_PAIR_LENGTH
 
+from ..support.expect import refused
+from ..support.ledger import claim
 from .commands import ADDER, WRITER, weights_in
 
 CLEAN = "一 加 é=二\n1+2=3\n"
@@ -133,3 +135,11 @@ def test_pairs_take_a_few_times_their_files_size(file_of):
     tracemalloc.stop()
     assert len(pairs) == 10_000
     assert peak < 10 * Path(path).stat().st_size
+
+
+@claim("file.utf-8")
+def test_a_file_is_read_as_utf_8_and_any_other_encoding_is_refused(file_of):
+    """Read in another encoding, é becomes two characters, and the model learns them without complaint."""
+    assert read_text(file_of("é你")) == "é你"
+    with refused("data.txt, line 2: not UTF-8 text"):
+        read_text(file_of("a\né", encoding="latin-1"))

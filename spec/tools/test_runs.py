@@ -15,7 +15,7 @@ import torch
 
 import minillm
 from minillm.cli import train
-from minillm.optimizer import Optimizer
+from minillm.training.optimizer import Optimizer
 
 from .commands import ADDER, STORED, WRITER, finish, start, weights_in
 
@@ -121,7 +121,7 @@ def test_a_checkpoint_that_another_program_holds_open_loses_no_run(refusals, sta
 
     monkeypatch.setattr(os, "replace", as_on_windows)
     monkeypatch.setattr(train, "SAVE_EVERY", -1)
-    monkeypatch.setattr("minillm.checkpoint.HELD_OPEN", 0.2)
+    monkeypatch.setattr("minillm.jobs.storage.HELD_OPEN", 0.2)
 
     assert cli(ADDER).status == status
     assert step_in(saved_in) == 3

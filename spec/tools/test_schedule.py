@@ -10,7 +10,7 @@ from minillm import Tokenizer
 from minillm.data import sums
 from minillm.jobs import pairs_job, text_job
 from minillm.recipes import RECIPES, Recipe
-from minillm.schedule import Schedule
+from minillm.training.schedule import Schedule
 
 RECIPE = Recipe(batch=1, rate=1.0, cool_down=0.5, gain=0.05, patience=600)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given
 from hypothesis import strategies as st
 
 from minillm import InputError
 from minillm.data import sums
-from minillm.pair_file import PairFile
+from minillm.data.pair_file import PairFile
 
+from ..support.drawing import given
 from .commands import ADDER, weights_in
 
 SUMS = [("7+8", "15"), ("90+10", "100"), ("5+61", "66"), ("2+2", "4")]

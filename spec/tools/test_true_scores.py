@@ -11,12 +11,12 @@ from minillm import InputError, LMConfig, Seq2SeqConfig, Tokenizer, answer, gene
 from minillm.data import sums
 from minillm.jobs import pairs_job, text_job
 from minillm.recipes import RECIPES
-from minillm.schedule import best_round
 from minillm.training import backpropagate, evaluate, train
+from minillm.training.schedule import best_round
 
-from ..expect import assert_close
-from ..observe import gradients_of, inputs_of
-from ..strategies import fresh
+from ..support.expect import assert_close
+from ..support.observe import gradients_of, inputs_of
+from ..support.strategies import fresh
 from .commands import WRITER
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"

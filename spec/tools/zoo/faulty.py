@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from minillm.probe.adapter import Adapter
+from minillm import Adapter
 
 from . import Cached, E, Positionless, Tiny, Translator, V, breaks, future, mean_loss, text
 from .odd import ShiftsItsLabelsAndSmoothsThem

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from minillm.probe.adapter import Adapter
+from minillm import Adapter
 
 from . import Adder, D, E, H, Positionless, Tiny, Translator, breaks, future
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from minillm.probe.adapter import Adapter
+from minillm import Adapter
 
 from . import Adder, Cached, D, E, H, Positionless, Tiny, Translator, V, correct, future, mean_loss, text
 

@@ -1,0 +1,12 @@
+"""What every causal language model must do, whoever wrote it.
+
+`model` hides the calling convention: `model.logits(ids)` always takes (B, T) and gives (B, T, V). `model.set` chooses
+the mode, and can shake the weights with noise, because initial zeros hide most faults. A law returns what it saw hold,
+or raises Broken, Doubtful (a warning) or NotChecked (it could not have failed).
+"""
+
+# isort: off
+from . import flow, outputs, weights, training  # in the order of the report
+from ..law import LAWS
+
+__all__ = ["LAWS", "flow", "outputs", "training", "weights"]

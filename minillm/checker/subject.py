@@ -1,0 +1,246 @@
+"""The model as the laws see it: (B, T) ids in, (B, T, V) logits out, whatever its own convention."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..probe import guesses, weights
+from ..probe.adapter import EXAMPLE, Adapter
+from ..probe.calls import outputs_of
+from ..probe.convention import Uncallable, infer
+from ..probe.crash import Crash, their_code
+from ..probe.leak import difference
+from ..probe.operations import Operation, Recording
+from ..probe.profile import Profile
+from ..probe.rig import Rig
+from ..probe.state import members
+from .law import NotChecked
+from .report import Result
+
+NOTHING = nullcontext()
+
+
+class Subject:
+    """Use it inside `with subject.held():`, which hands the model back as it came."""
+
+    def __init__(self, model: nn.Module | Adapter) -> None:
+        self.adapter = model if isinstance(model, Adapter) else Adapter(model)
+        self.module = self.adapter.model
+        self.rig = Rig(self.module)
+        self.results: dict[str, Result] = {}
+        self.setting: dict[str, Any] = {}
+        self.doubt = 0.0  # the largest difference between runs of one shape that was put down to rounding
+        self._recent = lru_cache(2)(self._run)
+        try:
+            self.convention = infer(self.rig, self.adapter)
+            with self.rig.holding():
+                self.rig.set(shaken=True)
+                self.profile = Profile(self.rig, self.convention, self.adapter.vocab_size, self.adapter.context)
+                self.shifts_its_target = self._shifts_its_target()
+        except (Uncallable, Crash) as error:
+            advice = f"Say how to call the model with an adapter:\n\n{EXAMPLE}"
+            raise InputError(f"cannot get logits: {error}\n{advice}") from error
+
+    @contextmanager
+    def held(self) -> Iterator["Subject"]:
+        with self.rig.holding():
+            self.set()
+            yield self
+
+    def _shifts_its_target(self) -> bool:
+        """Whether this is a decoder that is handed the answer itself, and supplies the start token."""
+        call = self.convention.call
+        if not call.source or self.convention.last_only:
+            return False
+        self.set(shaken=True)
+        ids = self.example()
+        before, after = self.logits(ids), self.logits(self.others(ids))
+        if not difference(before[:, 0], after[:, 0], self.tolerance):
+            return bool(difference(before, after, self.tolerance))
+        with suppress(Crash), self.call(ids.size(1)):  # only with a start token of its own can it run free
+            alone = outputs_of(replace(call, source=None, needs_targets=False)(call.sources(ids)))
+            return bool(call.targets) and any(x.dim() == 3 and x.size(-1) == self.convention.classes for x in alone)
+        return False
+
+    def set(self, training: bool = False, shaken: bool = False, gain: float = 1, float64: bool = False) -> None:
+        """Choose the mode, and whether the weights are as given or shaken by noise."""
+        self.setting = {"training": training, "shaken": shaken, "gain": gain, "float64": float64}
+        self.tolerance, self.sharpened = self.profile.tolerance, float64
+        self.rig.set(**self.setting)
+        self._recent.cache_clear()
+
+    def tokens(self, rows: int, length: int, seed: int = 0) -> Tensor:
+        """Random ids, other than those that the model takes for padding."""
+        generator = torch.Generator().manual_seed(seed)
+        draws = torch.randint(len(self.profile.plain_ids), (rows, length), generator=generator, device="cpu")
+        return self.profile.plain_ids[draws].to(self.rig.device)
+
+    def example(self, seed: int = 0) -> Tensor:
+        """Random ids of a shape that the model takes."""
+        return self.tokens(self.convention.rows, self.convention.length, seed)
+
+    def others(self, ids: Tensor, seed: int = 0) -> Tensor:
+        """A different id in every place."""
+        drawn = self.tokens(1, ids.numel(), seed + 1_000_003).view(ids.shape)
+        plain = self.profile.plain_ids.to(ids.device)
+        return torch.where(drawn != ids, drawn, torch.where(ids == plain[0], plain[1], plain[0]))
+
+    def with_other_rows(self, ids: Tensor, row: int) -> Tensor:
+        changed = self.others(ids)
+        changed[row] = ids[row]
+        return changed
+
+    @contextmanager
+    def call(self, length: int) -> Iterator[None]:
+        """Around one call. In training the seed follows the length, so stochastic depth skips other layers at each."""
+        training = self.setting["training"]
+        dropout = not (training or self.profile.random_in_eval)  # where it is on, it does nothing
+        # Checkpointing takes another path when a gradient is wanted. Short inputs can afford one.
+        gradient = torch.is_grad_enabled() or (training and length <= 8 and self.profile.differentiable)
+        with self.rig.call(length if training else 0, dropout), torch.set_grad_enabled(gradient):
+            yield
+
+    def _run(self, rows: tuple, states: bool) -> Tensor:
+        ids = torch.tensor(rows, device=self.rig.device)
+        with self.call(ids.size(1)):
+            return self.profile.predictions(ids, states).detach()
+
+    def logits(self, ids: Tensor | list, states: bool = False) -> Tensor:
+        """(B, T, V), with dropout off and no memory of earlier calls.
+
+        If the model gives only its last position, T is 1. Then `states` asks for the hidden states behind it.
+        """
+        return self._recent(tuple(map(tuple, torch.as_tensor(ids).tolist())), states and self.convention.last_only)
+
+    def takes(self, ids: Tensor, states: bool = False) -> bool:
+        try:
+            self.logits(ids, states)
+        except Crash:
+            return False
+        return True
+
+    def require(self, ids: Tensor) -> None:
+        """Raises the model's crash, if it does not take these ids."""
+        self.logits(ids)
+
+    def record(self, ids: Tensor, states: bool = False) -> list[Operation]:
+        with self.call(ids.size(1)), Recording(ids) as recording:
+            self.profile.predictions(ids, states)
+        return recording.operations
+
+    def _ids(self, ids: Tensor | list) -> Tensor:
+        return torch.as_tensor(ids, device=self.rig.device)
+
+    def as_is(
+        self, ids: Tensor | list, seed: int = 0, after: Tensor | list | None = None, around: Any = NOTHING
+    ) -> Tensor:
+        """The logits with dropout left alone, and with whatever a call on `after` leaves behind."""
+        if after is not None:
+            self.as_is(after)
+        with self.rig.call(seed, dropout=True, forget=after is None), around:
+            return self.convention.logits(self._ids(ids)).clone()
+
+    def losses(self, ids: Tensor | list, labels: Tensor | list, around: Any = NOTHING) -> list[Tensor]:
+        """Whatever the model returns, given labels, that could be a loss: a number, or one for each token."""
+        ids, labels = self._ids(ids), self._ids(labels)
+        with self.rig.call(seed=ids.size(1) if self.setting["training"] else 0), around:
+            if self.adapter.loss is None:
+                output = self.convention.call.loss(ids, labels)
+            else:
+                with their_code():
+                    output = self.adapter.loss(ids.clone(), labels.clone())
+        found = outputs_of(torch.tensor(output) if isinstance(output, float) else output)
+        found += outputs_of([value for name, value in vars(self.module).items() if name in guesses.LOSS_ATTRIBUTES])
+        per_token = [tuple(ids.shape), (len(ids), ids.size(1) - 1)]
+        shapes = {(), (1,), *per_token, *((B * T,) for B, T in per_token)}
+        return [tensor for tensor in found if tensor.shape in shapes]
+
+    def gradients(self, ids: Tensor | list) -> dict[str | None, Tensor]:
+        """By the weight's name, which is None if it is not registered."""
+        names: dict[Tensor, str] = {weight: name for name, weight in self.module.named_parameters()}
+        with self.rig.call(), torch.enable_grad():
+            found = weights.gradients([self.convention.logits(self._ids(ids))], names)
+        return {names.get(weight): gradient for weight, gradient in found.items()}
+
+    def through_cache(self, ids: Tensor | list, ends: list[int], around: Any = NOTHING) -> Tensor:
+        """The logits of the last chunk, when the ids are fed in chunks that end at `ends`."""
+        ids, cache, step = self._ids(ids), None, self.adapter.cached
+        if step is None:
+            raise InputError("through_cache needs an adapter with `cached`")
+        with self.call(ids.size(1)):
+            for start, end in pairwise([0, *ends]):
+                with around if end == ends[-1] else NOTHING, their_code():
+                    output, cache = step(ids[:, start:end].clone(), cache)
+                    logits = outputs_of(output)[0].reshape(len(ids), -1, self.convention.classes)
+        return logits
+
+    def with_two_sources(self) -> Iterator[Tensor]:
+        """A decoder's logits, before and after the source of the middle row is changed."""
+        ids, call = self.example(), self.convention.call
+        first = call.sources(ids)[0]
+        for source in (first, first.roll(1).masked_fill(first.roll(1) == first, first.max())):
+            sources = call.sources(ids)
+            sources[len(ids) // 2] = source
+            with self.call(ids.size(1)):
+                logits = self.convention.read(call.decode(sources, ids), *ids.shape)
+            yield logits.roll(len(ids) // 2, 0)  # which puts that row last
+
+    def member(self, path: str) -> Any:
+        return dict(members(self.module))[path]
+
+    def gap(self, results: Callable[[], tuple[Tensor, Tensor]], same_shape: bool = False) -> float:
+        """How far apart two results are, or 0 if rounding explains it.
+
+        Runs of the same shape usually agree to the bit. Any difference gets a second opinion in float64, where
+        rounding shrinks a billionfold and a real leak, however small, stays the size it was.
+        """
+        if self.profile.is_quantized and difference(*results(), 0):
+            raise NotChecked("quantization scales all tokens together, which hides any leak; check the float model")
+        if not self.sharpened:
+            if not difference(*results(), 0 if same_shape else self.tolerance):
+                return 0.0
+            self.sharpen()
+        first, second = results()
+        tolerance = self.tolerance if same_shape else max(self.tolerance, guesses.tolerance_of(torch.float32))
+        if size := difference(first, second, tolerance):
+            self._recent.cache_clear()
+            if difference(first, results()[0], tolerance):
+                raise NotChecked("the same input gives different outputs, even with every seed fixed")
+        elif same_shape:
+            self.doubt = max(self.doubt, difference(first, second, 0))
+        return size
+
+    def sharpen(self) -> None:
+        """Go over to float64, if the model can."""
+        setting = self.setting
+        try:
+            self.set(**setting | {"float64": True})
+            self.tolerance = Profile.coarsest(self.record(self.example()))
+        except Crash:
+            self.set(**setting)
+        self.sharpened = True
+
+    def blunt(self) -> None:
+        """Go back to the model's own precision, and stay there."""
+        self.set(**self.setting | {"float64": False})
+        self.sharpened = True
+
+    def conditions(self) -> str:
+        """The setting, as the end of a sentence."""
+        mode = ", in training mode" if self.setting["training"] else ""
+        if self.setting["gain"] != 1:
+            return f"{mode}, once the weights are {self.setting['gain']:g} times larger"
+        return f"{mode}, with noise added to the weights" if self.setting["shaken"] else mode
+
+    def snippet(self, *lines: str, float64: bool = False) -> str:
+        """Code that repeats `lines` in the present setting. In them, `run` is this subject."""
+        setting = self.setting | {"float64": float64 and self.setting["float64"]}
+        options = [f"{name}={value}" for name, value in setting.items() if value and (name, value) != ("gain", 1)]
+        return "\n    ".join([f"with minillm.examine({', '.join(['model', *options])}) as run:", *lines])

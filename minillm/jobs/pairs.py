@@ -1,0 +1,151 @@
+"""Runs in which a seq2seq learns to answer questions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data import Examples, Pair, Pairs, Tokenizer, as_question, encode_questions, random_tokens, sums, teacher_inputs
+from ..data.layout import grouped, layout_of, padded_length, tidy
+from ..data.pair_file import PairFile
+from ..data.pairs import fingerprints
+from ..devices import device_of
+from ..errors import InputError, blaming
+from ..metrics import IGNORE, Score
+from ..model.config import Seq2SeqConfig
+from ..model.decoding import free_run
+from ..model.seq2seq import Seq2Seq
+from ..recipes import Recipe
+from .job import Job, divide
+from .kind import Files, Kind, Reading, Source, digest_of
+
+SUMS = 50_000  # as many as the peek tutorial's two files hold
+ENOUGH = 1000  # pairs to steer by
+ANSWERED_AT_ONCE = 256
+
+
+class PairsKind(Kind):
+    name, model_class, config_class = "seq2seq", Seq2Seq, Seq2SeqConfig
+    sizes = ("width", "hidden", "layers")
+    accuracies = ("token_accuracy", "sequence_accuracy", "exact_match")
+    unscored_note = "Counted as wrong: {:,} pairs that are too long or hold an unknown character."
+
+    def source(self, files: Files, recipe: Recipe, seed: int, saved: tuple[Any, Any] | None = None) -> Source:
+        return pairs_source(*read_pairs(files), recipe, seed, saved)
+
+    def scorable(
+        self, path: Path, given: Reading, remembered: Reading, tokenizer: Tokenizer, config: Any, recipe: Recipe
+    ) -> tuple[Examples, int]:
+        pairs = _read_like_training(path, remembered) if given == Reading() else PairFile(path, **asdict(given))
+        unscored = pairs.drop_unfit(tokenizer, config)
+        return pair_examples(pairs, tokenizer, config, recipe), unscored
+
+    def counting(self, score: Score, unscored: int) -> Score:
+        """A pair that the model cannot read or write is one that it gets wrong."""
+        return score + Score(sequences=unscored)
+
+    def headline(self, score: Score) -> str:
+        return f"exact match {score.exact_match:.2%} ({score.exact_sequences:,} of {score.sequences:,})"
+
+    def measures(self, score: Score) -> dict[str, float]:
+        return {name: getattr(score, name) for name in (*reversed(self.accuracies), "loss")} | asdict(score)
+
+    def responses(self, model: Any, tokenizer: Any, prompts: dict[str, str], sampling: dict[str, Any]) -> Iterator[str]:
+        if sampling:
+            raise InputError("a seq2seq gives its one best answer, so it takes no sampling options")
+        if tokenizer is None:
+            raise InputError("this model has no vocabulary to read a question with")
+        for place, prompt in prompts.items():
+            with blaming(place):
+                tokenizer.encode(as_question(prompt, tokenizer, model.config))
+        yield from answer(model, tokenizer, list(prompts.values()))
+
+    def example_call(self, model: Any, tokenizer: Any, prompt: str | None) -> tuple[list[Tensor], Tensor | None]:
+        """The decoder is fed its own answer."""
+        if prompt is None:
+            source = random_tokens(1, model.config.source_length, model.config.vocab_size, seed=0)
+        else:
+            source = encode_questions([as_question(prompt, tokenizer, model.config)], tokenizer, model.config)
+        return [source, teacher_inputs(free_run(model, source), model.config.bos_id)], None
+
+    def tutorial_call(self, model: Any) -> tuple[list[Tensor], Tensor | None]:
+        V = model.config.vocab_size
+        source, targets = random_tokens(32, 10, V, seed=0), random_tokens(32, 4, V, seed=1)
+        return [source, teacher_inputs(targets, model.config.bos_id)], None
+
+
+def read_pairs(files: Files) -> tuple[Sequence[Pair], PairFile | None]:
+    pairs = PairFile(files.train, **asdict(files.reading)) if files.train else sums(SUMS)
+    return pairs, _read_like_training(files.validation, files.reading) if files.validation else None
+
+
+def _read_like_training(path: Path, reading: Reading) -> PairFile:
+    """With the training file's options or, if it is a plainer file than that, with none."""
+    try:
+        return PairFile(path, **asdict(reading))
+    except InputError as error:
+        try:
+            return PairFile(path)
+        except InputError:
+            raise error from None
+
+
+def pairs_source(
+    pairs: Sequence[Pair], validation: PairFile | None, recipe: Recipe, seed: int, saved: tuple[Any, Any] | None = None
+) -> Source:
+    file = pairs if isinstance(pairs, PairFile) else None
+    with blaming(file and file.path):
+        tokenizer, config = saved or _fitted_to(pairs, recipe)
+    unscored = validation.drop_unfit(tokenizer, config) if validation else 0
+    with blaming(file and file.path):
+        job = pairs_job(pairs, validation, recipe, seed, (tokenizer, config))
+    notes, shared = list(file.notes(config)) if file else [], 0
+    if validation:
+        asked, trained = (fingerprints(tidy(question, config) for question, _ in side) for side in (validation, pairs))
+        if shared := int(torch.isin(asked, trained).sum()):
+            notes.append(f"overlap: {shared:,} of {len(asked):,} validation questions are also in the training data")
+    return Source(job, digest_of(file.text if file else "", job), shared, unscored, tuple(notes))
+
+
+def pairs_job(
+    pairs: Sequence[Pair],
+    validation_pairs: Sequence[Pair] | None,
+    recipe: Recipe,
+    seed: int,
+    fitted: tuple[Tokenizer, Seq2SeqConfig] | None = None,
+) -> Job:
+    """The tokenizer and the config are fitted to the pairs, unless they are given."""
+    tokenizer, config = fitted or _fitted_to(pairs, recipe)
+    validation = pair_examples(validation_pairs, tokenizer, config, recipe) if validation_pairs else None
+    parts = divide(pair_examples(pairs, tokenizer, config, recipe), validation, recipe, seed, ENOUGH)
+    torch.manual_seed(seed)
+    return Job(Seq2Seq(config), tokenizer, *parts, len(parts[0]))
+
+
+def _fitted_to(pairs: Sequence[Pair], recipe: Recipe) -> tuple[Tokenizer, Seq2SeqConfig]:
+    tokenizer, layout = layout_of(pairs)
+    return tokenizer, Seq2SeqConfig(len(tokenizer), **layout, **recipe.model)
+
+
+def pair_examples(pairs: Sequence[Pair], tokenizer: Tokenizer, config: Seq2SeqConfig, recipe: Recipe) -> Pairs:
+    return Pairs(pairs, tokenizer, config, config.pad_id if recipe.filler else IGNORE)
+
+
+def answer(model: Seq2Seq, tokenizer: Tokenizer, questions: str | Sequence[str]) -> list[str]:
+    """One answer a question. A single string is a batch of one."""
+    if not isinstance(config := getattr(model, "config", None), Seq2SeqConfig):
+        raise InputError("answer takes a seq2seq; use generate for a language model")
+    if not isinstance(tokenizer, Tokenizer) or len(tokenizer) != config.vocab_size:
+        raise InputError(f"answer needs the model's own tokenizer, of {config.vocab_size} tokens")
+    typed = [questions] if isinstance(questions, str) else questions
+    questions = [as_question(question, tokenizer, config) for question in typed]
+    written: dict[int, str] = {}
+    for places in grouped(padded_length(question, config) for question in questions):
+        source = encode_questions([questions[place] for place in places], tokenizer, config).to(device_of(model))
+        rows = (row for batch in source.split(ANSWERED_AT_ONCE) for row in free_run(model, batch).tolist())
+        written |= dict(zip(places, map(tokenizer.decode, rows), strict=True))
+    texts = [written[place] for place in range(len(questions))]
+    return [text[::-1] for text in texts] if config.reverse_target else texts

@@ -1,0 +1,75 @@
+"""Reads attention's scale and its mask's fill from the operations of one call."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .guesses import WEAK_FILL
+from .operations import Operation, tensors_in
+
+PRODUCTS = {"matmul", "bmm", "baddbmm", "einsum"}
+PROJECTIONS = PRODUCTS | {"linear", "addmm", "conv1d", "embedding"}
+SOFTMAXES = {"softmax", "exp", "scaled_dot_product_attention", "multi_head_attention_forward"}
+
+
+@dataclass(frozen=True)
+class Scale:
+    value: float
+    head_width: int
+    location: str | None
+
+
+def scales(operations: list[Operation], length: int) -> Iterator[Scale]:
+    """For each attention, the product of the constants between its projections and its softmax."""
+    for operation in operations:
+        if operation.name == "multi_head_attention_forward":
+            width = operation.args[3] // operation.args[4]
+            yield Scale(width**-0.5, width, operation.location)
+        elif operation.name == "scaled_dot_product_attention":
+            width = next(tensors_in((operation.args, operation.kwargs))).size(-1)
+            yield _scale(operation, operation.kwargs.get("scale") or width**-0.5, width, operation.location)
+        elif operation.name == "softmax" and operation.outputs[0].shape.count(length) >= 2:
+            product, factor, location = _back_to_a_product(operation)
+            if product and product.name in PRODUCTS and len(operands := _operands(product)) == 2:
+                (queries,) = [t for t in operands[0].outputs if product.uses(t)][:1]
+                factor *= product.kwargs.get("alpha", 1)
+                yield _scale(product, factor, queries.size(-1), location or product.location)
+
+
+def _scale(product: Operation, factor: float, width: int, location: str | None) -> Scale:
+    for operand in _operands(product)[:2]:  # the queries or keys may have been scaled beforehand
+        factor *= _back_to_a_product(operand)[1]
+    return Scale(factor, width, location)
+
+
+def _operands(operation: Operation) -> list[Operation]:
+    return [p for p in operation.parents if p.reads_input and p.outputs[0].is_floating_point()]
+
+
+def _back_to_a_product(operation: Operation | None) -> tuple[Operation | None, float, str | None]:
+    factor, location = 1.0, None
+    while operation and operation.name not in PROJECTIONS:
+        if operation.name in ("mul", "rmul", "imul", "div", "truediv", "itruediv", "idiv"):
+            numbers = [x for x in operation.args if not isinstance(x, Tensor) or x.numel() == 1]
+            if numbers and (number := float(numbers[0])):
+                factor, location = factor * number ** (1 if "mul" in operation.name else -1), operation.location
+        operation = next(iter(_operands(operation)), None)
+    return operation, factor, location
+
+
+def weak_fill(operations: list[Operation], length: int) -> tuple[float, Operation] | None:
+    """A mask's fill that scores could overcome, and the operation that applies it."""
+
+    def fill(tensor: Tensor) -> float | None:
+        if tensor.is_floating_point() and tensor.shape[-2:] == (length, length):
+            value = float(tensor[..., 0, -1].max())
+            return value if max(WEAK_FILL[0], torch.finfo(tensor.dtype).min) < value < WEAK_FILL[1] else None
+        return None
+
+    for operation in operations:
+        if operation.name in SOFTMAXES:
+            for value in filter(None, map(fill, tensors_in((operation.args, operation.kwargs)))):
+                return value, operation.ancestors(lambda parent: any(map(fill, parent.values)))[0]
+    return None

@@ -1,0 +1,60 @@
+"""Every guess from a name, and every threshold, that decides how a model is read or judged.
+
+A name may choose how a model is called, or raise a warning. It never decides that a law has failed.
+"""
+
+import re
+
+import torch
+
+# Arguments. Each pattern must match a whole name.
+TARGETS = re.compile(r"(lm_)?labels?|y[bs]?|next_tokens|(targets?|label|tgt|trg)(_ids|_seq|_tokens|_tensor)?")
+COUNTER = re.compile(r"batch_(idx|index|nb)|(current_|global_)?(epoch|step)|iter\w*|start\w*|offset")
+STATE = re.compile(r"(prev_|init_|initial_)?(hidden\w*|\w*states?|hx?|h_?0|hc|mems?|\w*cache|past\w*)")
+LENGTHS = re.compile(r"(\w+_)?(lengths|lens)")
+BATCH_SIZE = re.compile(r"b|n|bs|bsz|batch\w*|n_seqs")
+LOGITS = re.compile(r"(logit|log_prob|pred|out|score)\w*")
+CAUSAL_MASK = re.compile(r"(?!.*pad).*mask.*")
+ASKS_FOR_LOSS = "return_loss"
+USUALLY_SHIFTED, USUALLY_UNSHIFTED = ("targets", "y"), ("input_ids", "labels")
+
+# Methods, attributes and outputs
+LOSS_METHODS = ("loss", "compute_loss", "get_loss", "loss_fn")
+STATE_METHODS = ("init_hidden", "init_state", "initial_state", "zero_state", "init_states", "begin_state")
+RESET_METHOD = re.compile(r"(reset|clear)(_\w*(state|hidden|cache|mem)\w*)?")
+LOSS_ATTRIBUTES = ("loss", "last_loss")
+MAIN_OUTPUTS = ("logits", "loss")
+CONFIGS = ("config", "cfg", "args", "params", "hparams")
+CONTEXT = re.compile(
+    r"(max_|n_)?(context|ctx|seq|sequence|block|positions?|pos|len|length|T)_?(len|length|size|embeddings|window)?"
+)
+TIE_SETTING = re.compile(r"(.*_)?(tied?|tying)(_.*)?")
+
+# Source code
+TYING_LINE = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"
+BATCH_AXIS, TIME_AXIS = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
+
+# Values
+BANNED = -1e3  # a logit below it is that of a token that is never allowed
+MASKED = -5_000  # a score below it is hidden: some models mask with -10,000 and not with minus infinity
+WEAK_FILL = (-5e5, -10)  # a mask's fill in this range is one that scores could overcome
+CLEARLY = 1e-3  # a relative difference that no rounding in float32 explains
+DOUBTFUL = 1e-4  # without float64, a leak above it is not put down to rounding
+STRAYS = 0.02  # the share of a change that may reach other rows, before a layout is ruled out
+SCALE_WITHIN, LOSS_WITHIN = 0.01, 5e-3  # of their usual values
+
+# Effort
+LONGEST_INPUT = 8192
+LONGEST_COLLECTION = 10_000  # a longer list, dict or array is a vocabulary or a data set
+LARGE_MODEL = 20_000_000  # weights; it gets fewer inputs
+CHEAP, AFFORDABLE = 0.2, 0.5  # estimated seconds a call: for a backward pass too, and for several calls
+
+
+def tolerance_of(dtype: torch.dtype) -> float:
+    """Three fifths of the digits must agree."""
+    return torch.finfo(dtype).eps ** 0.6
+
+
+def highest_first_loss(uniform: float) -> float:
+    """`uniform` is ln V, the loss of a blind guess."""
+    return 1.5 * uniform + 1

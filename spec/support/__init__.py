@@ -1,0 +1,1 @@
+"""What runs the specification, and what its lessons are written with."""

@@ -1,0 +1,1 @@
+"""The two tutorials themselves: their printouts, their errata and their experiments."""
