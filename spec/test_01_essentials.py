@@ -6,13 +6,14 @@ Axes: B batch, T length, V vocabulary, E embedding width, H the GRU's hidden wid
 import math
 
 import torch
+from hypothesis import example
 
 from minillm import LMConfig, Seq2SeqConfig
 from minillm.data import next_token_labels
 from minillm.metrics import score_predictions
 from minillm.model.attention import causal_mask
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_equal
 from .support.ledger import claim
 from .support.observe import count_parameters, inputs_of

@@ -1,12 +1,13 @@
 """Tokens: from text to ids and back."""
 
 import torch
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import Seq2SeqConfig, Tokenizer
 from minillm.data import encode_questions
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_equal
 from .support.ledger import claim
 from .support.strategies import texts

@@ -6,6 +6,7 @@ A batch is `(*inputs, labels)`. A label of IGNORE carries no loss.
 import math
 
 import torch
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import Seq2SeqConfig, Tokenizer
@@ -13,7 +14,7 @@ from minillm.data import Pairs, Rows, Windows, batches, random_tokens, sums
 from minillm.data.pair_file import PairFile
 from minillm.metrics import IGNORE
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_equal
 from .support.ledger import claim
 from .support.observe import whole

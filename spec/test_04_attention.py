@@ -7,13 +7,14 @@ A test that takes `backend` runs on the written formula, torch's kernel, our til
 import math
 
 import torch
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import causal_attention
 from minillm.model.attention import SelfAttention, merge_heads, split_heads
 from minillm.model.backends import attention_backend
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_equal
 from .support.ledger import claim
 from .support.observe import count_parameters

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import LMConfig
 from minillm.model.backends import attention_backend
 from minillm.model.lm import Block
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_differs, assert_equal
 from .support.ledger import claim
 from .support.observe import count_parameters, inputs_of

@@ -7,13 +7,14 @@ import math
 from dataclasses import replace
 
 import torch
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import LMConfig, generate
 from minillm.model.attention import rotate
 from minillm.model.backends import attention_backend
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_differs, assert_equal, refused
 from .support.ledger import claim
 from .support.observe import count_parameters, inputs_of

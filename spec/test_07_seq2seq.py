@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
+from hypothesis import example
 
 from minillm import Seq2SeqConfig
 from minillm.model.decoding import free_run
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_differs, assert_equal
 from .support.ledger import claim
 from .support.observe import count_parameters, inputs_of

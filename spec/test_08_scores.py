@@ -6,6 +6,7 @@ Axes: B batch, T length, V vocabulary.
 import math
 
 import torch
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer
@@ -13,7 +14,7 @@ from minillm.data import Pairs, Rows
 from minillm.metrics import IGNORE, Score, count_labels, score_predictions, summed_loss
 from minillm.training import evaluate
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close
 from .support.ledger import claim
 from .support.observe import whole

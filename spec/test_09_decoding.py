@@ -4,13 +4,14 @@ Axes: B batch, T prompt length, V vocabulary.
 """
 
 import torch
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer, generate
 from minillm.data import encode_questions
 from minillm.model.decoding import next_token_probabilities
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_equal
 from .support.ledger import claim
 from .support.strategies import lm_configs, random_ids, scrambled, sizes, sum_lists

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 import torch
-from hypothesis import settings
+from hypothesis import example, settings
 from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer
@@ -16,7 +16,7 @@ from minillm.recipes import Recipe
 from minillm.training import Progress, backpropagate, train, training_steps
 from minillm.training.optimizer import Optimizer
 
-from .support.drawing import example, given
+from .support.drawing import given
 from .support.expect import assert_close, assert_differs, assert_equal, refused
 from .support.ledger import claim
 from .support.observe import gradients_of, inputs_of, weights_of, whole

@@ -1,27 +1,27 @@
-"""hypothesis's `given` and `example`, with torch's seed among what is drawn: so values vary, as well as sizes."""
-
-import inspect
-from functools import wraps
+"""hypothesis's `given`, with torch's seed among what is drawn: so the values vary, as well as the sizes."""
 
 import hypothesis
 import torch
 from hypothesis import strategies as st
 
 
+class TorchRandom:
+    """torch's generator in the form that hypothesis seeds: with 0 for a pinned example, and otherwise as drawn."""
+
+    seed = staticmethod(torch.default_generator.manual_seed)
+    getstate = staticmethod(torch.get_rng_state)
+    setstate = staticmethod(torch.set_rng_state)
+
+
+hypothesis.register_random(_TORCH := TorchRandom())  # it keeps only a weak reference
+
+
+@st.composite
+def _after_a_seed(draw, strategy):
+    hypothesis.note(f"torch_seed={draw(st.random_module()).seed}")
+    return draw(strategy)
+
+
 def given(**strategies):
-    def decorate(test):
-        @wraps(test)
-        def seeded(torch_seed, *args, **kwargs):
-            torch.default_generator.manual_seed(torch_seed)
-            test(*args, **kwargs)
-
-        signature = inspect.signature(test)
-        seed = inspect.Parameter("torch_seed", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        seeded.__signature__ = signature.replace(parameters=[seed, *signature.parameters.values()])
-        return hypothesis.given(torch_seed=st.integers(0, 2**32), **strategies)(seeded)
-
-    return decorate
-
-
-def example(**arguments):
-    return hypothesis.example(torch_seed=0, **arguments)
+    first = next(iter(strategies))
+    return hypothesis.given(**strategies | {first: _after_a_seed(strategies[first])})

@@ -102,16 +102,14 @@ class Caught(BaseException):
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem):
     """Under a fault the verdict is turned round: the test passes only if one of its assertions fails."""
-    if pyfuncitem.get_closest_marker("claim") is None:
+    torch.default_generator.manual_seed(0)  # for a test that draws no seed of its own
+    if (fault := pyfuncitem.funcargs.get("fault")) is None:
         return (yield)
-    fault = pyfuncitem.funcargs["fault"]
     owner, name = (pyfuncitem, "obj")
     if hasattr(pyfuncitem.obj, "hypothesis"):
         owner, name = (pyfuncitem.obj.hypothesis, "inner_test")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, name, _one_example(getattr(owner, name), fault))
-        if fault is None:
-            return (yield)
+        patch.setattr(owner, name, _catching(getattr(owner, name)))
         patch.setattr(fault.function(), "__code__", fault.code())
         try:
             yield
@@ -120,18 +118,17 @@ def pytest_pyfunc_call(pyfuncitem):
     pytest.fail(f"the fault {fault.name} went unnoticed: strengthen the claim {fault.claim}")
 
 
-def _one_example(test, fault):
+def _catching(test):
     @wraps(test)
-    def seeded(*args, **kwargs):
-        torch.default_generator.manual_seed(0)  # for a test that draws no seed of its own
+    def watched(*args, **kwargs):
         try:
             test(*args, **kwargs)
         except (AssertionError, pytest.fail.Exception) as failure:
-            if fault and _is_the_specifications_own(failure):
+            if _is_the_specifications_own(failure):
                 raise Caught from failure
             raise
 
-    return seeded
+    return watched
 
 
 def _is_the_specifications_own(failure):

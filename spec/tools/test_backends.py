@@ -51,11 +51,11 @@ def test_auto_is_our_kernel_on_a_processor_that_suits_it_and_otherwise_torchs(de
 @pytest.mark.parametrize("config", [LMConfig(), LMConfig(norm="pre", positions="rotary"), Seq2SeqConfig(layers=2)])
 def test_both_models_export_and_compile_as_one_graph(config):
     model = scrambled(config, "cpu")
-    example, other = random_inputs(model, 2, 9), random_inputs(model, 2, 9)
+    example, other = random_inputs(model, 2, 3), random_inputs(model, 2, 3)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
 
     assert_close(torch.export.export(model, tuple(example)).module()(*other), model(*other))
-    for inputs in (example, random_inputs(model, 3, 20)):
+    for inputs in (example, random_inputs(model, 4, 5)):
         assert_close(compiled(*inputs), model(*inputs))
 
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import example, settings
 from hypothesis import strategies as st
 from torch import nn
 
 from minillm import DecoderLM, InputError, LMConfig, Seq2SeqConfig, Tokenizer, load, save
 from minillm.model.lm import Block
 
-from ..support.drawing import example, given
+from ..support.drawing import given
 from ..support.expect import assert_equal, refused
 from ..support.ledger import claim
 from ..support.strategies import fresh, lm_configs, random_inputs, scrambled, seq2seq_configs

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import example, settings
 from hypothesis import strategies as st
 from torch.autograd import grad
 from torch.autograd.functional import jacobian
@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from minillm import causal_attention
 
-from ..support.drawing import example, given
+from ..support.drawing import given
 from ..test_04_attention import attention_by_loop
 
 pytest.importorskip("numba")

@@ -7,9 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
+from hypothesis import strategies as st
 
 from ..faults import FAULTS
 from ..support.contents import WIDTH
+from ..support.drawing import given
 from ..support.ledger import FOLDER, chapters, claims, is_tooling, sentence, statements
 from ..support.pages import DOCS, pages
 from .commands import finish, start
@@ -105,3 +108,15 @@ def test_the_specification_runs_from_any_folder_and_reads_as_a_table_of_contents
     )
     assert lines[lines.index("Tooling") + 1].startswith("ok   schedule (")
     assert not any("tied" in line or "PASSED" in line for line in lines)
+
+
+def test_hypothesis_draws_the_values_in_tensors_as_well_as_their_sizes():
+    values = set()
+
+    @given(size=st.just(1))
+    def draw(size):
+        values.add(torch.rand(size).item())
+
+    draw()
+
+    assert len(values) > 10

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.distributed as dist
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import LMConfig
@@ -11,7 +12,7 @@ from minillm.metrics import Score
 from minillm.training import backpropagate, evaluate
 from minillm.training.processes import added
 
-from ..support.drawing import example, given
+from ..support.drawing import given
 from ..support.expect import assert_close
 from ..support.ledger import claim
 from ..support.observe import gradients_of, whole

@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 
 import torch
+from hypothesis import example
 from hypothesis import strategies as st
 
 from minillm import LMConfig, generate
@@ -15,7 +16,7 @@ from minillm.model.attention import SelfAttention, causal_mask
 from minillm.recipes import Recipe
 from minillm.training import backpropagate, evaluate, train
 
-from ..support.drawing import example, given
+from ..support.drawing import given
 from ..support.expect import assert_close, assert_differs, refused
 from ..support.ledger import claim
 from ..support.observe import whole

@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 
 import torch
+from hypothesis import example
 
 from minillm import Seq2Seq, Seq2SeqConfig, Tokenizer, answer, load, save, trace
 from minillm.data import Pairs, encode_questions, sums
@@ -16,7 +17,7 @@ from minillm.model.decoding import free_run
 from minillm.recipes import Recipe
 from minillm.training import backpropagate, evaluate, train
 
-from ..support.drawing import example, given
+from ..support.drawing import given
 from ..support.expect import assert_close, assert_differs, assert_equal, refused
 from ..support.ledger import claim
 from ..support.observe import inputs_of, whole

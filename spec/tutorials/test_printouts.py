@@ -4,7 +4,7 @@ Axes: B batch, S source length, G decoding steps, E embedding width, H hidden wi
 """
 
 import torch
-from hypothesis import settings
+from hypothesis import example, settings
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer, generate, trace
 from minillm.data import Pairs, Rows, batches, sums
@@ -12,7 +12,7 @@ from minillm.metrics import Score, summed_loss
 from minillm.recipes import RECIPES
 from minillm.training import evaluate
 
-from ..support.drawing import example, given
+from ..support.drawing import given
 from ..support.expect import assert_close, assert_equal
 from ..support.ledger import claim
 from ..support.observe import count_parameters, whole
