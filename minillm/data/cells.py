@@ -68,18 +68,21 @@ class Cells:
         best = max(DELIMITERS, key=merits.__getitem__)
         if best == "," and merits[","] == merits[";"] and merits[","][0]:
             raise InputError("line 1: either ',' or ';' could part the cells; say which with --separator")
-        if not self.is_csv and (merits["\t"][0] or not merits[best][0]):
+        share, _, rows_cut, _ = merits[best]
+        if not self.is_csv and (merits["\t"][0] or not share):
             return "\t"
-        return best if any(merits[best]) else ","
+        return best if rows_cut else ","
 
-    def _merit(self, delimiter: str) -> tuple[float, bool, int]:
-        """The share of rows that it cuts alike; whether that is in two; how many rows it cuts at all."""
+    def _merit(self, delimiter: str) -> tuple[float, bool, int, bool]:
+        """The share of rows that it cuts alike; whether in two; how many it cuts at all; whether it explains quotes."""
+        quoted = self.is_csv or _is_quoted(self.text, delimiter)
         try:
-            rows = self._sample(delimiter, self.is_csv or _is_quoted(self.text, delimiter))
+            rows = self._sample(delimiter, quoted)
         except InputError:
-            return 0, False, 0
+            return 0, False, 0, False
         width, count = _usual_width(rows)
-        return (count / len(rows) if width > 1 else 0), width == 2, sum(len(cells) > 1 for cells in rows)
+        cut = sum(len(cells) > 1 for cells in rows)
+        return (count / len(rows) if width > 1 else 0), width == 2, cut, quoted
 
     def _sign(self) -> str | None:
         """None if the delimiter already parts the two sides."""

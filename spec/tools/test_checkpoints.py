@@ -1,5 +1,6 @@
 """Checkpoints: what is saved comes back the same, or is refused."""
 
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,12 +11,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from minillm import DecoderLM, InputError, LMConfig, Seq2SeqConfig, Tokenizer, load, save
+from minillm.jobs import checkpoint
 from minillm.model.lm import Block
 
 from ..support.drawing import given
 from ..support.expect import assert_equal, refused
 from ..support.ledger import claim
 from ..support.strategies import fresh, lm_configs, random_inputs, scrambled, seq2seq_configs
+from .commands import STORED
 
 
 @claim("checkpoint.round-trip")
@@ -95,6 +98,27 @@ def test_a_checkpoint_carries_the_vocabulary_that_its_ids_mean(file_of):
         assert load(path)[1].tokens == tokenizer.tokens
     with refused("the tokenizer has 16 tokens, but the model 7"):
         save(path, model, Tokenizer())
+
+
+def test_a_run_of_format_1_counts_as_finished_and_a_later_one_says_whether_it_is(tmp_path):
+    old = checkpoint.read(STORED / "lm-1.pt")
+    (tmp_path / "new.pt").write_bytes(replace(old, training=replace(old.training, finished=False)).as_bytes())
+
+    new = checkpoint.read(tmp_path / "new.pt")
+
+    assert (old.training.finished, new.training.finished, new.training.recipe_name) == (True, False, "fast")
+
+
+@pytest.mark.parametrize("step", ["torch.load", "minillm.jobs.checkpoint.from_contents"])
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("CUDA out of memory"), RuntimeError("std::bad_alloc")])
+def test_a_lack_of_memory_is_not_blamed_on_the_checkpoint(step, error, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(step, fail)
+
+    with pytest.raises(type(error)):
+        load(STORED / "lm-1.pt")
 
 
 CONFIG = LMConfig(vocab_size=7, layers=2)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer, generate
 from minillm.data import Pairs, Rows, Windows, default_text, sums
+from minillm.model import decoding
 from minillm.training import evaluate
 
 from ..support.drawing import given
@@ -151,6 +152,8 @@ def test_senseless_generation_settings_are_refused_by_name(device):
 
     for name, values in senseless.items():
         for value in values:
+            with refused(f"{name} must be"):
+                decoding.generate(model, prompt, **{"max_new_tokens": 1, name: value})
             with refused(f"{name} must be"):
                 generate(model, prompt, **{"max_new_tokens": 1, name: value})
     with refused("generate continues a language model's text; use answer for a seq2seq"):

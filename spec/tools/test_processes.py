@@ -10,7 +10,7 @@ from minillm import LMConfig
 from minillm.data import Rows, Windows
 from minillm.metrics import Score
 from minillm.training import backpropagate, evaluate
-from minillm.training.processes import added
+from minillm.training.processes import added, start_alike
 
 from ..support.drawing import given
 from ..support.expect import assert_close
@@ -72,3 +72,13 @@ def test_counts_are_added_across_processes_without_rounding(monkeypatch):
     monkeypatch.setattr(dist, "all_reduce", lambda totals: totals.add_(2))  # the other process counted 2
 
     assert added(0.5, 2**24 + 1) == [2.5, 2**24 + 3]
+
+
+def test_every_process_starts_from_the_first_ones_weights(monkeypatch):
+    model = scrambled(TINY, "cpu")
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "broadcast", lambda tensor, src: tensor.fill_(7 + src))  # process n holds only 7 + n
+
+    start_alike(model)
+
+    assert all((weight == 7).all() for weight in model.parameters())

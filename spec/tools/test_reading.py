@@ -1,5 +1,6 @@
 """Files as people really save them."""
 
+import io
 import os
 import tracemalloc
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from minillm import InputError, Tokenizer
-from minillm.data.files import read_text
+from minillm.data.files import decode_text, numbered_lines, read_scorable, read_text
 from minillm.data.pair_file import PairFile
 from minillm.errors import MAX_CHARACTERS, MAX_FILE_BYTES, MAX_PAIR_LENGTH
 
@@ -118,6 +119,33 @@ def test_a_text_is_scored_without_the_characters_that_training_never_met(cli, fi
 
     assert (trained["tokens"], trained["unscored"]) == (evaluated["tokens"], evaluated["unscored"]) == (8, 3)
     assert "Not scored: 3 characters" in cli(f"eval lm.pt {ending}").out
+
+
+def test_a_text_of_which_half_is_unknown_or_one_character_is_known_cannot_be_scored(file_of):
+    def scorable(text):
+        return read_scorable(file_of(text), Tokenizer("a\n"))
+
+    assert (scorable("aaaxy"), scorable("aa")) == (("aaa", 2), ("aa", 0))
+    with refused("data.txt, line 2: the character 'x' is not in the vocabulary, and nor is half of the text"):
+        scorable("\naxy")
+    with refused("data.txt: too little text to score"):
+        scorable("a")
+
+
+def test_a_pipe_is_read_in_pieces_and_refused_as_soon_as_it_is_too_long(monkeypatch):
+    text = "line\n" * 40_000
+    monkeypatch.setattr("minillm.data.files.MAX_FILE_BYTES", len(text))
+    assert decode_text(io.BytesIO(text.encode()), "stdin") == text
+
+    endless = io.BytesIO(10 * text.encode())
+    monkeypatch.setattr(endless, "close", lambda: None)
+    with refused("stdin: larger than the limit"):
+        decode_text(endless, "stdin")
+    assert endless.tell() < 2 * len(text)
+
+
+def test_prompts_keep_their_line_numbers_and_their_spaces():
+    assert list(numbered_lines(" a \n\n \nX\n")) == [(1, " a "), (4, "X")]
 
 
 def test_input_past_a_limit_is_refused(cli, file_of):

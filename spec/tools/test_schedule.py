@@ -10,7 +10,7 @@ from minillm import Tokenizer
 from minillm.data import sums
 from minillm.jobs import pairs_job, text_job
 from minillm.recipes import RECIPES, Recipe
-from minillm.training.schedule import Schedule
+from minillm.training.schedule import Schedule, best_round
 
 RECIPE = Recipe(batch=1, rate=1.0, cool_down=0.5, gain=0.05, patience=600)
 
@@ -50,6 +50,43 @@ def test_a_nearly_solved_task_cools_down_and_goes_on_if_that_was_not_enough():
 
 def test_a_run_that_knows_its_training_data_by_heart_does_not_start_again():
     assert end_of(lambda step: 1 / step, exact=lambda step: 92, fit=0.1) == 2 * 300
+
+
+def test_nearly_solved_is_90_percent_and_by_heart_is_a_third_of_the_held_out_loss():
+    assert end_of(lambda step: 1 / step, exact=lambda step: 90, fit=0.3) == 2 * 300
+    assert end_of(lambda step: 1 / step, exact=lambda step: 89, fit=0.3) == math.inf
+    assert end_of(lambda step: 3, exact=lambda step: 90, fit=1 / 3) == 2 * 700  # it goes on, until it has stalled
+    assert end_of(lambda step: 1 / step, exact=lambda step: 99.5) == 2 * 300
+
+
+def test_a_gain_counts_only_if_it_was_made_in_the_second_half_of_the_run():
+    assert end_of(lambda step: 1 if step < 400 else 0.95) == 2 * 600  # it must be more than 5%
+    assert end_of(lambda step: 0.5 if step == 300 else 1) == 2 * 600
+
+
+def test_a_round_is_two_epochs_within_limits_or_a_tenth_of_the_run_so_far():
+    def next_round(after, per_epoch, steps=5000):
+        history = [{"step": after, "loss": 1, "held_out": {}}]
+        schedule = Schedule(replace(RECIPE, round=50, steps=steps), per_epoch, history)
+        return next(step for step in range(after + 1, 5001) if schedule.ends_round(step))
+
+    assert [next_round(20, per_epoch) for per_epoch in (1, 8, 100)] == [30, 36, 70]
+    assert next_round(1005, 100) == 1106
+    assert next_round(20, 100, steps=25) == 25
+
+
+def test_right_answers_outweigh_the_loss_only_beyond_chance():
+    """With 16 right of 1,000, or 16 wrong, chance is the root of 2 * 16 + 4: six answers."""
+
+    def best(*rounds):
+        scores = ({"exact_sequences": n, "sequences": 1000, "loss_sum": loss, "labels": 1} for n, loss in rounds)
+        return best_round([{"step": step, "held_out": score} for step, score in enumerate(scores)])
+
+    assert [best((16, 1), (right, 2)) for right in (22, 23)] == [0, 1]
+    assert [best((984, 2), (right, 1)) for right in (977, 978)] == [0, 1]
+    assert [best((14, 1), (20, 2)), best((10, 1), (15, 2)), best((16, 1), (16, 1))] == [1, 1, 0]
+    assert best((10, 1.0), (300, 2.0)) == 1  # sure of itself where it is wrong, but far more often right
+    assert best((1000, 0.02), (999, 0.01), (1000, 0.03)) == 1
 
 
 def test_the_rate_warms_up_falls_slowly_and_cools_to_nothing():

@@ -12,7 +12,6 @@ from minillm.data import sums
 from minillm.jobs import pairs_job, text_job
 from minillm.recipes import RECIPES
 from minillm.training import backpropagate, evaluate, train
-from minillm.training.schedule import best_round
 
 from ..support.expect import assert_close
 from ..support.observe import gradients_of, inputs_of
@@ -81,16 +80,6 @@ def test_a_run_that_has_learnt_gets_no_warning(cli):
     Path("words.txt").write_text("".join(words), encoding="utf-8")
 
     assert cli("train lm words.txt --width 16 --layers 1 --context 8 --steps 40 --json").json["warning"] is None
-
-
-def test_the_best_round_has_more_right_answers_or_as_many_and_a_lower_loss():
-    def best(*rounds):
-        scores = ({"exact_sequences": n, "sequences": 1000, "loss_sum": loss, "labels": 1} for n, loss in rounds)
-        return best_round([{"step": step, "held_out": score} for step, score in enumerate(scores)])
-
-    assert best((10, 1.0), (300, 2.0)) == 1  # sure of itself where it is wrong, but far more often right
-    assert best((950, 0.2), (870, 0.1)) == 0
-    assert best((1000, 0.02), (999, 0.01), (1000, 0.03)) == 1
 
 
 @pytest.mark.parametrize("written", ["{} + {}", "{}+{}", "what is {} + {} ="])
