@@ -47,6 +47,14 @@ def test_auto_is_our_kernel_on_a_processor_that_suits_it_and_otherwise_torchs(de
     assert causal_attention(q, k, v).equal(fused) == (not is_suited)
 
 
+@pytest.mark.parametrize("cached", [0, 2])
+def test_a_compiler_is_handed_the_same_attention(cached, device, monkeypatch):
+    q, k, v = queries_keys_values(2, 3, 4, 5, device, cached)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+
+    assert_close(causal_attention(q, k, v), attention_by_loop(q, k, v))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("config", [LMConfig(), LMConfig(norm="pre", positions="rotary"), Seq2SeqConfig(layers=2)])
 def test_both_models_export_and_compile_as_one_graph(config):

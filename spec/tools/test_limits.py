@@ -120,7 +120,7 @@ def test_impossible_sizes_and_unknown_ids_are_refused_by_name(device):
             Seq2SeqConfig(**{name: 0})
     with refused("vocab_size 4 leaves no room beside the four special tokens"):
         Seq2SeqConfig(vocab_size=4)
-    with refused("parameters must be a whole number from 1 to 500,000,000"):
+    with refused("parameters must be a whole number from 1 to 500,000,000, not 600160000"):
         Seq2SeqConfig(hidden=5000, layers=2)
 
     model = fresh(Seq2SeqConfig(vocab_size=5), device)

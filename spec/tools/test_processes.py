@@ -10,12 +10,12 @@ from minillm import LMConfig
 from minillm.data import Rows, Windows
 from minillm.metrics import Score
 from minillm.training import backpropagate, evaluate
-from minillm.training.processes import added, start_alike
+from minillm.training.processes import add_gradients, added, start_alike
 
 from ..support.drawing import given
 from ..support.expect import assert_close
 from ..support.ledger import claim
-from ..support.observe import gradients_of, whole
+from ..support.observe import count_parameters, gradients_of, whole
 from ..support.strategies import random_ids, scrambled, sizes
 
 TINY = LMConfig(vocab_size=7, width=8, heads=2, layers=1, context=5)
@@ -82,3 +82,13 @@ def test_every_process_starts_from_the_first_ones_weights(monkeypatch):
     start_alike(model)
 
     assert all((weight == 7).all() for weight in model.parameters())
+
+
+def test_a_process_without_rows_gets_the_others_gradients(monkeypatch):
+    model = scrambled(TINY, "cpu")
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "all_reduce", lambda total: total.add_(torch.arange(len(total))))
+
+    add_gradients(model)
+
+    assert_close(gradients_of(model), torch.arange(count_parameters(model)))
