@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 __all__ = [
     "Adapter", "DecoderLM", "InputError", "LMConfig", "Seq2Seq", "Seq2SeqConfig", "Tokenizer",
-    "answer", "causal_attention", "check", "examine", "generate", "load", "save", "trace",
+    "answer", "causal_attention", "check", "check_mine", "examine", "generate", "load", "save", "trace",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .model.lm import DecoderLM
     from .model.seq2seq import Seq2Seq
     from .probe.adapter import Adapter
+    from .specification import check_mine
     from .tracer.trace import trace
 else:
     _HOMES = {
@@ -37,6 +38,7 @@ else:
         "model.lm": ["DecoderLM"],
         "model.seq2seq": ["Seq2Seq"],
         "probe.adapter": ["Adapter"],
+        "specification": ["check_mine"],
         "tracer.trace": ["trace"],
     }
 

@@ -74,17 +74,17 @@ FAULTS = [
           "x.unflatten(-1, (heads, -1)).transpose(1, 2)", "x.reshape(len(x), heads, x.size(1), -1)"),
     Fault("heads-merged-by-reshape", "heads.concat", "model.attention.merge_heads",
           "x.transpose(1, 2).flatten(2)", "x.reshape(len(x), x.size(2), -1)"),
-    Fault("values-from-the-key-matrix", "attn.pipeline", "model.attention.SelfAttention.forward",
+    Fault("values-from-the-key-matrix", "attn.learns", "model.attention.SelfAttention.forward",
           "self.value(x)", "self.key(x)"),
 
     # Blocks, norms and dropout
     Fault("no-residual", "block.two-residual-sublayers", "model.lm.Block.forward",
           "self.attention_norm(x + ", "self.attention_norm("),
-    Fault("one-norm-used-twice", "block.two-residual-sublayers", "model.lm.Block.forward",
+    Fault("one-norm-used-twice", "block.either-norm", "model.lm.Block.forward",
           "self.feed_forward_norm(x))", "self.attention_norm(x))"),
     Fault("no-relu", "ffn.linear-relu-linear", "model.lm.FeedForward.forward",
           ".relu()", ""),
-    Fault("no-final-norm", "stack.extra-arguments", "model.lm.DecoderLM.forward",
+    Fault("no-final-norm", "stack.torch-layers", "model.lm.DecoderLM.forward",
           "self.final_norm(x)", "x"),
     Fault("norm-divides-by-n-minus-one", "norm.formula", "model.lm.Block.__init__",
           "attention_norm = nn.LayerNorm(config.width)",
@@ -157,7 +157,7 @@ FAULTS = [
           "encoded[:, -1:]", "encoded[:, :1]"),
     Fault("peeks-at-the-mean", "peek.only-last-step", "model.seq2seq.Decoder.forward",
           "encoded[:, -1:]", "encoded.mean(1, keepdim=True)"),
-    Fault("peek-comes-first", "peek.gru-input", "model.seq2seq.Decoder._beside",
+    Fault("peek-comes-first", "peek.summary-last", "model.seq2seq.Decoder._beside",
           "[x, summary]", "[summary, x]"),
     Fault("decoder-starts-blank", "peek.initial-state", "model.seq2seq.Decoder.forward",
           "self.gru(gru_input, state)", "self.gru(gru_input)"),
@@ -221,7 +221,7 @@ FAULTS = [
           'sorted(question.split("+"))', 'question.split("+")'),
 
     # Training, resuming and several processes
-    Fault("gradients-never-cleared", "train.gradient", "training.backpropagate",
+    Fault("gradients-never-cleared", "train.fresh-gradients", "training.backpropagate",
           "model.zero_grad()", "pass"),
     Fault("dropout-stays-off-after-validation", "train.mode", "model.decoding.evaluating",
           "module.training = training", "pass"),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from minillm import Seq2SeqConfig, Tokenizer
 from minillm.data import encode_questions
 
+from . import parts
 from .support.drawing import given
 from .support.expect import assert_equal
 from .support.ledger import claim
@@ -100,19 +101,26 @@ def test_decoding_leaves_out_special_tokens_unless_asked_to_keep_them(text):
     assert tokenizer.decode(ids, keep_specials=True) == f"<|bos|>{text}<|unk|><|eos|><|pad|>"
 
 
-@claim("transform.plain", "transform.reverse")
+@claim("transform.plain")
 @given(question=texts)
-@example(question="12+8").via("the peek tutorial: [12, 12, 12, 8, 10, 2, 1]")
-def test_reversal_comes_after_padding_so_the_padding_is_read_first(question):
-    """A GRU remembers best what it read last. Reversed, that is the start of the question, not a run of padding."""
+def test_without_reversal_a_question_is_only_encoded_and_padded(question):
+    """The GRU then reads the padding last, just before the decoder takes over."""
     tokenizer = Tokenizer()
-    ids, padding = tokenizer.encode(question), [PAD] * (7 - len(question))
 
     plain = encode_questions([question, ""], tokenizer, Seq2SeqConfig(reverse_source=False))
-    backwards = encode_questions([question, ""], tokenizer, Seq2SeqConfig(reverse_source=True))
 
-    assert plain.tolist() == [ids + padding, [PAD] * 7]
-    assert backwards.tolist() == [padding + ids[::-1], [PAD] * 7]
+    assert plain.tolist() == [tokenizer.encode(question) + [PAD] * (7 - len(question)), [PAD] * 7]
+
+
+@claim("transform.reverse")
+@given(question=texts.filter(bool), spare=st.integers(0, 4))
+@example(question="12+8", spare=3).via("the peek tutorial: [12, 12, 12, 8, 10, 2, 1]")
+@example(question="0123456789+=", spare=0)
+def test_reversal_comes_after_padding_so_the_padding_is_read_first(question, spare):
+    """A GRU remembers best what it read last. Reversed, that is the start of the question, not a run of padding."""
+    ids = ["0123456789+=".index(character) for character in question]
+
+    assert parts.encode_question(question, len(question) + spare) == [PAD] * spare + ids[::-1]
 
 
 @claim("tok.as-typed")

@@ -14,6 +14,7 @@ from minillm.data import Pairs, Rows, Windows, batches, random_tokens, sums
 from minillm.data.pair_file import PairFile
 from minillm.metrics import IGNORE
 
+from . import parts
 from .support.drawing import given
 from .support.expect import assert_close, assert_equal
 from .support.ledger import claim
@@ -118,10 +119,22 @@ def test_a_pair_becomes_a_padded_question_and_a_padded_answer(pairs):
 
 
 @claim("seq.teacher-forcing")
-@given(pairs=sum_lists)
-@example(pairs=[("1+1", "2")]).via("the peek tutorial: [2, 12, 12, 12] is fed as [14, 2, 12, 12]")
-def test_in_training_the_decoder_is_fed_bos_and_then_the_true_previous_token(pairs):
+@given(B=sizes, G=sizes, bos=st.integers(0, 20))
+@example(B=1, G=4, bos=BOS).via("the peek tutorial, which feeds [2, 12, 12, 12] as [14, 2, 12, 12]")
+def test_in_training_the_decoder_is_fed_bos_and_then_the_true_previous_token(B, G, bos):
     """This is teacher forcing: an early mistake cannot spoil the later steps, and all steps can run in one call."""
+    targets = torch.randint(16, (B, G))
+
+    previous = parts.teacher_inputs(targets, bos)
+
+    assert_equal(previous, [[bos, *row[:-1]] for row in targets.tolist()])
+    assert previous.dtype == torch.int64
+
+
+@claim("dataset.teacher-inputs")
+@given(pairs=sum_lists)
+def test_a_batch_of_pairs_holds_the_decoders_inputs_beside_its_labels(pairs):
+    """So the training loop needs to know nothing about decoders."""
     _, previous, labels = whole(Pairs(pairs, Tokenizer(), Seq2SeqConfig(), filler=PAD))
 
     assert_equal(previous[:, 0], [BOS] * len(pairs))

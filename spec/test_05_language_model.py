@@ -1,10 +1,13 @@
 """The decoder-only language model, from its parts to the whole.
 
-Axes: B batch, T length, E width, V vocabulary, P positions.
+Axes: B batch, T length, E width, H heads, D = E / H, V vocabulary, L layers, P positions.
+`w(E, E)` is a weight of that shape: support/planting.py puts the same into a module, however that is written.
 """
 
 import math
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import torch
 import torch.nn.functional as F
@@ -15,58 +18,126 @@ from minillm import LMConfig
 from minillm.model.backends import attention_backend
 from minillm.model.lm import Block
 
+from . import parts
 from .support.drawing import given
-from .support.expect import assert_close, assert_differs, assert_equal
+from .support.expect import assert_close, assert_differs, assert_equal, assert_weight_count
 from .support.ledger import claim
-from .support.observe import count_parameters, inputs_of
 from .support.oracles import torch_block
-from .support.strategies import fresh, lengths, lm_configs, random_floats, random_ids, scrambled, sizes
+from .support.planting import WITH_NORMS, Planted, assert_computes, assert_learns_like
+from .support.strategies import (
+    fresh,
+    head_counts,
+    head_sizes,
+    lengths,
+    lm_configs,
+    lm_sizes,
+    random_floats,
+    random_ids,
+    scrambled,
+    sizes,
+)  # fmt: skip
+from .test_04_attention import self_attention_by_formula
 
 
-@claim("embed.tables", "embed.position-ids", "embed.sum")
-@given(config=lm_configs(positions="learned"), B=sizes, T=lengths)
-@example(config=LMConfig(), B=9, T=22).via("the decoder tutorial: tables of [1000, 16] and [50, 16]")
-def test_the_first_block_reads_the_tokens_row_plus_the_positions_row(config, B, T, device):
-    """Attention treats its keys as a bag. Adding a learned vector for 0, 1, 2, ... is how it gets to know the order."""
-    model = scrambled(config, device)
-    tokens, positions = model.token_embedding.weight, model.position_embedding.weight
-    ids, seen = random_ids(model, B, T), inputs_of(model.blocks[0])
+def feed_forward_by_formula(w, x, activation=torch.relu):
+    hidden = activation(x @ w(4 * w.E, w.E).T + w(4 * w.E))
+    return hidden @ w(w.E, 4 * w.E).T + w(w.E)
 
-    model(ids)
 
-    assert tokens.shape == (config.vocab_size, config.width)
-    assert positions.shape == (config.context, config.width)
-    for t in range(T):
-        assert_close(seen[0][:, t], tokens[ids[:, t]] + positions[t])
+def norm_by_formula(w, x, epsilon=1e-5):
+    centred, gain, shift = x - x.mean(dim=-1, keepdim=True), w(w.E) + w.gain_offset, w(w.E)
+    return gain * centred / (centred.square().mean(dim=-1, keepdim=True) + epsilon).sqrt() + shift
+
+
+def block_by_formula(w, x, dropout=(1, 1), norm=norm_by_formula):
+    """`dropout` holds the factors for the two sublayers' outputs."""
+    x = norm(w, x + dropout[0] * self_attention_by_formula(w, x))
+    return norm(w, x + dropout[1] * feed_forward_by_formula(w, x))
+
+
+def logits_by_formula(w, ids):
+    tokens, positions = w(w.V, w.E), w(w.P, w.E)
+    x = tokens[ids] + positions[: ids.size(1)]
+    for _ in range(w.L):
+        x = block_by_formula(w, x)
+    return x @ tokens.T + w(w.V)
 
 
 @claim("ffn.four-times")
+@given(E=st.integers(2, 9))
+@example(E=16).via("the decoder tutorial: [64, 16] and [16, 64]")
+def test_the_feed_forward_network_is_four_times_wider_inside_and_has_biases(E):
+    """It holds two thirds of a block's weights."""
+    assert_weight_count(parts.FeedForward(E), (E * 4 * E + 4 * E) + (4 * E * E + E))
+
+
+@claim("ffn.chosen-width")
 @given(config=lm_configs(), hidden=sizes)
-@example(config=LMConfig(), hidden=1).via("the decoder tutorial: [64, 16] and [16, 64]")
-def test_the_feed_forward_network_widens_four_times_unless_told_otherwise(config, hidden):
-    """It holds two thirds of a block's weights. torch stores each matrix as (out, in)."""
-    E = config.width
+def test_a_config_may_choose_another_width_for_it(config, hidden):
+    """torch stores each matrix as (out, in)."""
+    network = Block(replace(config, hidden=hidden)).feed_forward
 
-    usual, chosen = Block(config).feed_forward, Block(replace(config, hidden=hidden)).feed_forward
-
-    assert (usual.expand.weight.shape, usual.output.weight.shape) == ((4 * E, E), (E, 4 * E))
-    assert (chosen.expand.weight.shape, chosen.output.weight.shape) == ((hidden, E), (E, hidden))
-    assert count_parameters(usual) == 8 * E * E + 5 * E
+    assert (network.expand.weight.shape, network.output.weight.shape) == (
+        (hidden, config.width),
+        (config.width, hidden),
+    )
 
 
 @claim("ffn.linear-relu-linear")
-@given(config=lm_configs(), T=lengths)
-@example(config=LMConfig(), T=22).via("the decoder tutorial's printout")
-def test_the_feed_forward_network_is_linear_relu_linear_at_each_position_alone(config, T, device):
+@given(E=head_sizes, B=sizes, T=sizes)
+def test_the_feed_forward_network_is_linear_relu_linear_at_each_position_alone(E, B, T, device):
     """Attention moves information between positions; this works on it in place. Without ReLU it would be one matrix."""
-    network = scrambled(config, device).blocks[0].feed_forward
-    x = random_floats(1, T, config.width, device=device)
+    w, x = Planted(E), 3 * random_floats(B, T, E, device=device)
 
-    saw = network(x)
+    assert_computes(parts.FeedForward(E).to(device).eval(), feed_forward_by_formula, w, x)
 
-    for t in range(T):
-        hidden = (network.expand.weight @ x[0, t] + network.expand.bias).clamp(min=0)
-        assert_close(saw[0, t], network.output.weight @ hidden + network.output.bias)
+
+@claim("ffn.learns")
+def test_both_of_its_layers_are_used_and_learn(device):
+    """A layer that is made inside `forward`, or kept in a plain list, runs but is never trained."""
+    w, x = Planted(E=5), random_floats(2, 3, 5, device=device)
+
+    assert_learns_like(parts.FeedForward(5).to(device), feed_forward_by_formula, w, x)
+
+
+@claim("block.weights")
+@given(H=head_counts, D=head_sizes)
+@example(H=4, D=4).via("the decoder tutorial: 3,216 parameters")
+def test_a_block_holds_attention_a_feed_forward_network_and_two_norms(H, D):
+    """Each norm has a gain and a shift of its own."""
+    E = H * D
+
+    assert_weight_count(parts.Block(E, H, 0.1), 4 * E * E + (8 * E * E + 5 * E) + 2 * 2 * E)
+
+
+@claim("block.two-residual-sublayers")
+@given(H=head_counts, D=head_sizes, B=sizes, T=sizes)
+def test_a_block_is_attention_then_feed_forward_each_with_a_residual_sum_and_a_norm(H, D, B, T, device):
+    """Each sublayer adds a correction to what is already there, so gradients have a short way back to the input."""
+    w, x = Planted(H * D, H), random_floats(B, T, H * D, device=device)
+
+    assert_computes(parts.Block(H * D, H, 0.0).to(device).eval(), block_by_formula, w, x, within=WITH_NORMS)
+
+
+@claim("block.learns")
+def test_every_part_of_a_block_is_used_and_learns(device):
+    """With one norm applied twice, the other never learns, and the loss still falls."""
+    w, x = Planted(E=10, H=2), random_floats(2, 3, 10, device=device)
+
+    assert_learns_like(parts.Block(10, 2, 0.0).to(device), block_by_formula, w, x)
+
+
+@claim("norm.epsilon")
+def test_a_norm_adds_its_epsilon_to_the_variance_under_the_root(device):
+    """That shows only when a token's features are nearly equal. Without it, equal ones give NaN."""
+    w, x = Planted(E=5), torch.tensor([1, 1e-3, 1e-5, 0]).view(4, 1, 1) * torch.randn(1, 1, 5)
+    block = parts.Block(5, 1, 0.0).to(device).eval()
+    w = assert_computes(block, block_by_formula, w, x[:1].to(device), within=WITH_NORMS)
+
+    saw = block(x.to(device))
+
+    usual = [block_by_formula(w, x.double(), norm=partial(norm_by_formula, epsilon=0.1**n)) for n in range(5, 13)]
+    assert_close(saw, min(usual, key=lambda y: (y - saw.cpu()).abs().sum()), within=WITH_NORMS)
 
 
 @claim("norm.formula")
@@ -82,12 +153,31 @@ def test_layer_norm_divides_by_the_root_of_the_variance_plus_epsilon(size, dtype
     assert_close(norm(torch.tensor([size, -size], dtype=dtype, device=device)), [scaled, -scaled], within=2e-3)
 
 
-@claim("block.two-residual-sublayers")
+@claim("block.dropout")
+def test_only_in_training_dropout_zeroes_features_of_what_each_sublayer_adds(device):
+    """What is kept grows by 1 / (1 - p), so the average stays, and evaluation needs no dropout at all."""
+    p, w, x = 0.3, Planted(E=5), random_floats(1, 1, 5, device=device)
+    block = parts.Block(5, 1, p).to(device)
+    w = assert_computes(block.eval(), block_by_formula, w, x, within=WITH_NORMS)
+    dropped = torch.tensor(list(product([0.0, 1.0], repeat=10)))  # every choice among 5 + 5 features
+    factors = ((1 - dropped) / (1 - p)).view(-1, 2, 1, 5).unbind(dim=1)
+    possible = block_by_formula(w, x.cpu().double(), factors)[:, 0]
+
+    saw = block.train()(x.repeat(4000, 1, 1))[:, 0].cpu()
+
+    choices = torch.cdist(saw.double(), possible).argmin(dim=1)
+    assert_close(saw, possible[choices], within=0.01, of="training, next to the nearest that dropout can give")
+    dropped = dropped[choices]
+    assert_close(dropped.view(-1, 2, 5).mean(dim=(0, 2)), [p, p], within=0.02, of="the share that each sublayer drops")
+    assert_close(dropped.T.corrcoef(), torch.eye(10), within=0.1, of="the correlation between dropped features")
+
+
+@claim("block.either-norm")
 @given(config=lm_configs(positions="learned"), B=sizes, T=lengths)
-@example(config=LMConfig(), B=9, T=22).via("the decoder tutorial: 3,216 parameters")
+@example(config=LMConfig(), B=9, T=22).via("the decoder tutorial's sizes")
 @example(config=LMConfig(norm="pre"), B=2, T=3)
-def test_a_block_is_attention_then_feed_forward_each_with_a_residual_sum_and_a_norm(config, B, T, device):
-    """Each sublayer adds a correction to what is already there, so gradients have a short way back to the input."""
+def test_post_norm_normalises_each_sum_and_pre_norm_each_sublayers_input(config, B, T, device):
+    """Pre-norm leaves the way back to the input clear of norms too. torch's own layer agrees on both."""
     block, E = scrambled(config, device).blocks[0], config.width
     x = random_floats(B, T, E, device=device)
 
@@ -100,14 +190,13 @@ def test_a_block_is_attention_then_feed_forward_each_with_a_residual_sum_and_a_n
 
     assert_close(block(x), should_be)
     assert_close(block(x), torch_block(block, x, config.heads, config.norm))
-    assert count_parameters(block) == 12 * E * E + 9 * E
 
 
-@claim("block.dropout")
+@claim("block.dropout-either-norm")
 @given(config=lm_configs(dropout=0.5), silent=st.sampled_from(["attention", "feed_forward"]))
 @example(config=LMConfig(), silent="attention").via("the decoder tutorial's rate of 0.1")
 @example(config=LMConfig(), silent="feed_forward")
-def test_dropout_acts_on_each_sublayer_and_only_in_training(config, silent, device):
+def test_with_either_norm_dropout_acts_on_each_sublayer_and_only_in_training(config, silent, device):
     """With one sublayer silenced, any noise comes from the other. Nothing is reseeded between the calls."""
     block = scrambled(config, device).blocks[0]
     for weight in getattr(block, silent).parameters():
@@ -119,11 +208,49 @@ def test_dropout_acts_on_each_sublayer_and_only_in_training(config, silent, devi
     assert block.dropout.p == config.dropout
 
 
-@claim("stack.extra-arguments")
+@claim("embed.tables")
+@given(dimensions=lm_sizes)
+@example(dimensions=(1000, 16, 4, 3, 50)).via("the decoder tutorial: 27,448 parameters")
+def test_the_model_holds_two_tables_its_blocks_and_the_output_layers_bias(dimensions):
+    """Tokens and positions each have a learned vector. One block used twice, or blocks in a plain list, count less."""
+    V, E, H, L, P = dimensions
+
+    assert_weight_count(parts.DecoderLM(V, E, H, L, P, 0.1), V * E + P * E + L * (12 * E * E + 9 * E) + V)
+
+
+@claim("embed.position-ids", "embed.sum", "stack.extra-arguments")
+@given(dimensions=lm_sizes, B=sizes, T=st.integers(1, 8))
+def test_the_sum_of_a_token_and_its_position_goes_through_each_block_in_turn(dimensions, B, T, device):
+    """Attention treats its keys as a bag. Adding a learned vector for 0, 1, 2, ... is how it gets to know the order."""
+    V, E, H, L, P = dimensions
+    w, ids = Planted(E, H, V, P, L), torch.randint(V, (B, T)).to(device)
+
+    assert_computes(parts.DecoderLM(V, E, H, L, P, 0.0).to(device).eval(), logits_by_formula, w, ids, within=WITH_NORMS)
+
+
+@claim("model.learns")
+def test_every_block_learns_and_the_token_table_learns_from_both_ends(device):
+    """A tie through `.data` or `detach` gives the right logits, and half the gradient."""
+    w, ids = Planted(E=10, H=2, V=11, P=3, L=2), (torch.randperm(12) % 11).view(4, 3).to(device)
+
+    assert_learns_like(parts.DecoderLM(11, 10, 2, 2, 3, 0.0).to(device), logits_by_formula, w, ids)
+
+
+@claim("model.dropout")
+def test_the_rate_of_dropout_reaches_the_blocks_and_acts_only_in_training(device):
+    """A rate that is not passed on leaves the blocks with a default."""
+    w, ids = Planted(E=5, H=1, V=11, P=3, L=1), torch.randint(11, (4, 3)).to(device)
+    model = parts.DecoderLM(11, 5, 1, 1, 3, 0.5).to(device)
+
+    assert_computes(model.eval(), logits_by_formula, w, ids, within=WITH_NORMS)
+    assert_differs(model.train()(ids), model(ids))
+
+
+@claim("stack.torch-layers")
 @given(config=lm_configs(positions="learned"), B=sizes, T=lengths)
 @example(config=LMConfig(), B=9, T=22).via("the decoder tutorial's three blocks")
 @example(config=LMConfig(norm="pre"), B=2, T=3)
-def test_the_model_is_a_loop_over_its_blocks_and_then_the_output_layer(config, B, T, device):
+def test_with_either_norm_the_model_equals_a_stack_of_torchs_own_layers(config, B, T, device):
     """nn.Sequential passes one argument only, so the tutorial subclasses it. A plain loop does the same."""
     model = scrambled(config, device)
     ids = random_ids(model, B, T)

@@ -1,6 +1,7 @@
 """The GRU encoder, and the decoder that peeks.
 
 Axes: B batch, S source length, G decoding steps, E embedding width, H hidden width, L layers, V vocabulary.
+`w(V, E)` is a weight of that shape: support/planting.py puts the same into a module, however that is written.
 """
 
 from dataclasses import replace
@@ -12,24 +13,64 @@ from hypothesis import example
 from minillm import Seq2SeqConfig
 from minillm.model.decoding import free_run
 
+from . import parts
 from .support.drawing import given
-from .support.expect import assert_close, assert_differs, assert_equal
+from .support.expect import assert_close, assert_equal
 from .support.ledger import claim
 from .support.observe import count_parameters, inputs_of
-from .support.strategies import fresh, lengths, random_ids, scrambled, seq2seq_configs, sizes
+from .support.planting import Planted, assert_computes, assert_learns_like
+from .support.strategies import fresh, gru_widths, lengths, random_ids, scrambled, seq2seq_configs, sizes
+
+
+def gru_step(x, state, weights, sign=1):
+    """The GRU's equations. In some books the middle gate says how much to replace, which is a change of sign."""
+    input_weight, state_weight, input_bias, state_bias = weights
+    x_reset, x_keep, x_new = F.linear(x, input_weight, input_bias).chunk(3, -1)
+    h_reset, h_keep, h_new = F.linear(state, state_weight, state_bias).chunk(3, -1)
+    reset, keep = (x_reset + h_reset).sigmoid(), (sign * (x_keep + h_keep)).sigmoid()
+    return keep * state + (1 - keep) * (x_new + reset * h_new).tanh()
 
 
 def gru_by_loop(gru, inputs, state):
-    """The GRU's equations, a step and a layer at a time: (B, T, *) and (L, B, H) -> (B, T, H) and (L, B, H)."""
+    """A step and a layer at a time: (B, T, *) and (L, B, H) -> (B, T, H) and (L, B, H)."""
     state, outputs = list(state), []
     for x in inputs.unbind(1):
-        for layer, (input_weight, state_weight, input_bias, state_bias) in enumerate(gru.all_weights):
-            x_reset, x_keep, x_new = F.linear(x, input_weight, input_bias).chunk(3, -1)
-            h_reset, h_keep, h_new = F.linear(state[layer], state_weight, state_bias).chunk(3, -1)
-            reset, keep = (x_reset + h_reset).sigmoid(), (x_keep + h_keep).sigmoid()
-            x = state[layer] = keep * state[layer] + (1 - keep) * (x_new + reset * h_new).tanh()
+        for layer, weights in enumerate(gru.all_weights):
+            x = state[layer] = gru_step(x, state[layer], weights)
         outputs.append(x)
     return torch.stack(outputs, 1), torch.stack(state)
+
+
+def planted_step(w, x, state, side):
+    return gru_step(x, state, (w(3 * w.H, x.size(-1)), w(3 * w.H, w.H), None, None), w.gate_signs[side])
+
+
+def peek_by_formula(w, source, previous):
+    state, logits = torch.zeros(len(source), w.H, dtype=torch.float64), []
+    for x in w(w.V, w.E)[source].unbind(1):
+        state = planted_step(w, x, state, side=0)
+    summary = state
+    for x in w(w.V, w.E)[previous].unbind(1):
+        state = planted_step(w, torch.cat([x, summary], -1), state, side=1)
+        logits.append(torch.cat([state, summary], -1) @ w(w.V, 2 * w.H).T + w(w.V))
+    return torch.stack(logits, 1)
+
+
+@claim("peek.initial-state", "peek.every-step")
+@given(E=gru_widths, H=gru_widths, B=sizes, S=sizes, G=sizes)
+def test_the_decoder_starts_from_the_summary_and_peeks_at_it_twice_in_every_step(E, H, B, S, G, device):
+    """That is the whole idea: the state no longer has to carry the question as well as the answer so far."""
+    w, inputs = Planted(E, H, V=16, recurrent=True), [torch.randint(16, (B, T)).to(device) for T in (S, G)]
+
+    assert_computes(parts.Seq2Seq(16, E, H).to(device).eval(), peek_by_formula, w, *inputs)
+
+
+@claim("seq.separate-tables")
+def test_the_encoder_and_the_decoder_each_learn_their_own_token_table_and_gru(device):
+    """Unlike the language model, nothing here is tied. The encoder learns only through the summary."""
+    w, inputs = Planted(E=5, H=10, V=16, recurrent=True), [torch.randperm(16).view(4, 4).to(device) for _ in range(2)]
+
+    assert_learns_like(parts.Seq2Seq(16, 5, 10).to(device), peek_by_formula, w, *inputs)
 
 
 @claim("encoder.shapes")
@@ -74,7 +115,7 @@ def test_the_decoder_is_handed_all_the_encoders_outputs_but_reads_only_the_last(
     assert_equal(model.decoder(previous, state, blanked)[0], model.decoder(previous, state, outputs)[0])
 
 
-@claim("peek.initial-state")
+@claim("seq.every-layer")
 @given(config=seq2seq_configs(), B=sizes, G=sizes)
 @example(config=Seq2SeqConfig(), B=32, G=4).via("the peek tutorial's sizes")
 @example(config=Seq2SeqConfig(peek=False, layers=2), B=2, G=4).via("as many rows as layers, so a swap would run")
@@ -92,11 +133,11 @@ def test_the_decoder_starts_from_the_encoders_final_state_in_every_layer(config,
     assert_close(model(source, previous), with_summary(outputs) @ decoder.head.weight.T + decoder.head.bias)
 
 
-@claim("peek.every-step")
+@claim("peek.summary-last")
 @given(config=seq2seq_configs(peek=True), G=lengths)
 @example(config=Seq2SeqConfig(), G=4).via("the peek tutorial's sizes")
-def test_the_same_summary_is_shown_again_at_every_step(config, G, device):
-    """That is the whole idea: the state no longer has to carry the question as well as the answer so far."""
+def test_in_both_of_our_inputs_the_summary_comes_last(config, G, device):
+    """Either order learns as well, but a saved model knows only its own. This is the tutorial's."""
     model = scrambled(config, device)
     outputs, state = model.encoder(random_ids(model, 2, 7))
     into_gru, into_head = inputs_of(model.decoder.gru), inputs_of(model.decoder.head)
@@ -137,18 +178,6 @@ def test_the_decoder_gives_scores_for_each_step_and_a_state_to_carry_on_from(con
 
     assert (logits.shape, end.shape) == ((B, G, config.vocab_size), (config.layers, B, config.hidden))
     assert_close(torch.cat([first, rest], dim=1), logits)
-
-
-@claim("seq.separate-tables")
-@given(config=seq2seq_configs())
-def test_the_encoder_and_the_decoder_each_learn_their_own_token_table(config, device):
-    """Unlike the language model, nothing here is tied: a digit being read and a digit just written differ."""
-    model = scrambled(config, device).train()
-
-    model(random_ids(model, 2, 7), random_ids(model, 2, 4)).square().sum().backward()
-
-    assert_differs(model.encoder.embedding.weight, model.decoder.embedding.weight)
-    assert [name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()] == []
 
 
 @claim("seq.rows-independent")

@@ -14,6 +14,7 @@ from minillm.data import Pairs, Rows
 from minillm.metrics import IGNORE, Score, count_labels, score_predictions, summed_loss
 from minillm.training import evaluate
 
+from . import parts
 from .support.drawing import given
 from .support.expect import assert_close
 from .support.ledger import claim
@@ -83,6 +84,21 @@ def test_an_ignored_label_adds_nothing_to_the_loss_or_to_the_count(B, T):
 
 
 @claim("metric.token-accuracy")
+@given(B=sizes, T=sizes, pad=st.integers(0, 3))
+@example(B=40, T=5, pad=2)
+def test_token_accuracy_is_a_share_of_all_tokens_and_sequence_accuracy_of_all_rows(B, T, pad):
+    """One wrong digit spoils a sum, so the second is the one that matters. A long answer counts more in the first."""
+    labels = torch.randint(4, (B, T))
+    labels[:, 0] = (pad + 1) % 4  # no answer is empty
+    predicted = torch.where(torch.rand(B, T) < 0.4, torch.randint(4, (B, T)), labels)
+    hits = [(guesses == row)[row != pad].tolist() for guesses, row in zip(predicted, labels, strict=True)]
+
+    token, sequence = parts.accuracy(predicted, labels, pad)
+
+    assert_close([token, sequence], [sum(map(sum, hits)) / sum(map(len, hits)), sum(map(all, hits)) / B], within=1e-6)
+
+
+@claim("metric.pooled")
 @given(first=attempts, second=attempts)
 @example(first=[("0", "1")], second=[("111", "111")]).via("3 of 4, where the mean of the two batches is 1 of 2")
 def test_token_accuracy_is_pooled_over_all_batches(first, second):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer, generate
 from minillm.data import encode_questions
-from minillm.model.decoding import next_token_probabilities
 
+from . import parts
 from .support.drawing import given
 from .support.expect import assert_close, assert_equal
 from .support.ledger import claim
@@ -20,9 +20,10 @@ from .test_07_seq2seq import answers_by_loop
 SMALL = LMConfig(vocab_size=7, layers=2, context=4)
 
 
-def kept(probabilities, temperature=1.0, top_k=None, top_p=None):
-    logits = torch.tensor([probabilities], dtype=torch.float64).log()
-    return next_token_probabilities(logits, temperature, top_k, top_p)[0]
+def kept(weights, temperature=1.0, top_k=None, top_p=None):
+    """The probabilities of one row, whose tokens start with these odds."""
+    logits = torch.tensor([weights]).log()
+    return parts.next_token_probabilities(logits, temperature, top_k, top_p).squeeze(0)
 
 
 def greedy_by_loop(model, ids, steps):
@@ -41,38 +42,53 @@ def test_greedy_generation_keeps_the_prompt_and_appends_the_best_token_again_and
     """Only the last position's logits are used: the others predict tokens that are already there."""
     model = scrambled(config, device)
     prompt = random_ids(model, B, T)
+    should_be = greedy_by_loop(model, prompt, new)
 
-    text = generate(model, prompt, new)
+    text = parts.generate(model, prompt, new, config.context)
 
-    assert text.shape == (B, T + new)
-    assert_equal(text, greedy_by_loop(model, prompt, new))
+    assert_equal(text, should_be)
+    assert text.dtype == torch.int64
 
 
 @claim("generate.sliding-window")
-@given(config=lm_configs(context=4), T=st.integers(1, 6))
-@example(config=LMConfig(context=4), T=3)
-def test_past_the_context_each_token_is_predicted_from_the_last_window_read_afresh(config, T, device):
-    """Dropping the oldest cache entry is not the same: what remains was computed at other positions."""
+@given(config=lm_configs(context=4), B=st.integers(1, 8), T=st.integers(1, 6), new=st.integers(1, 6))
+@example(config=LMConfig(context=4), B=8, T=3, new=6)
+@example(config=LMConfig(context=2), B=32, T=6, new=6)
+def test_past_the_context_each_token_is_predicted_from_the_last_window_read_afresh(config, B, T, new, device):
+    """The model has no further positions. Nor would it do to trim a cache: the rest was computed at other ones."""
     model = scrambled(config, device)
-    prompt = random_ids(model, 8, T)
+    prompt = random_ids(model, B, T)
+    should_be = greedy_by_loop(model, prompt, new)
 
-    assert_equal(generate(model, prompt, 6), greedy_by_loop(model, prompt, 6))
+    assert_equal(parts.generate(model, prompt, new, config.context), should_be)
 
 
 @claim("generate.inference-mode")
-def test_generation_runs_without_dropout_and_without_gradients(device):
-    """Dropout would make greedy text random, and gradients would keep every step's activations in memory."""
-    model, seen = scrambled(SMALL, device).train(), set()
-    model.blocks[0].register_forward_hook(lambda block, *_: seen.add((block.training, torch.is_grad_enabled())))
+def test_generation_runs_without_dropout(device):
+    """Dropout would make greedy text random."""
+    model, modes = scrambled(SMALL, device).train(), []
+    model.blocks[0].register_forward_hook(lambda block, *_: modes.append(block.training))
+
+    parts.generate(model, random_ids(model, 1, 2), 4, SMALL.context)
+
+    assert modes and not any(modes), "saw the model run in training mode, should be in evaluation mode"
+
+
+@claim("generate.no-gradients")
+def test_generation_records_no_gradients(device):
+    """They would keep every step's activations in memory."""
+    model, seen = scrambled(SMALL, device), set()
+    model.blocks[0].register_forward_hook(lambda *_: seen.add(torch.is_grad_enabled()))
 
     generate(model, random_ids(model, 1, 2), 4)
 
-    assert seen == {(False, False)}
+    assert seen == {False}
 
 
 @claim("sample.temperature")
 @given(weights=st.lists(st.floats(0.01, 1), min_size=2, max_size=6), temperature=st.floats(0.2, 5))
 @example(weights=[0.25, 0.75], temperature=0.5)
+@example(weights=[100.0, 99.0], temperature=0.02).via("exp(230) is too large for float32")
 def test_temperature_raises_each_probability_to_the_power_one_over_it(weights, temperature):
     """Below 1 the likely tokens gain, above 1 the unlikely ones, and the order never changes."""
     powers = [weight ** (1 / temperature) for weight in weights]
@@ -81,11 +97,11 @@ def test_temperature_raises_each_probability_to_the_power_one_over_it(weights, t
 
 
 @claim("sample.top-k")
-@given(weights=st.permutations([1, 2, 3, 4, 5]), k=st.integers(1, 7))
-@example(weights=[2, 5, 1, 4, 3], k=2)
+@given(weights=st.permutations([0.1, 0.2, 0.3, 0.4, 0.5]), k=sizes)
+@example(weights=[0.2, 0.5, 0.1, 0.4, 0.3], k=2)
 def test_top_k_shares_all_the_probability_among_the_k_likeliest_tokens(weights, k):
     """Thousands of unlikely tokens add up to a likely accident. Cutting the tail prevents it."""
-    best = [weight if weight > 5 - k else 0 for weight in weights]
+    best = [weight if weight in sorted(weights)[-k:] else 0 for weight in weights]
 
     assert_close(kept(weights, top_k=k), [weight / sum(best) for weight in best])
 
@@ -96,8 +112,34 @@ def test_top_p_keeps_the_fewest_likeliest_tokens_that_reach_p():
     assert_close(kept([0.3, 0.1, 0.6], top_p=1e-8), [0, 0, 1])
     assert_close(kept([0.3, 0.1, 0.6], top_p=0.7), [1 / 3, 0, 2 / 3])
     assert_close(kept([0.3, 0.1, 0.6], top_p=1.0), [0.3, 0.1, 0.6])
-    assert_close(kept([0.25] * 4, top_p=0.5), [0.5, 0.5, 0, 0])  # reached exactly; ties go to the lower id
-    assert_close(kept([0.3, 0.1, 0.6], top_k=2, top_p=0.65), [0, 0, 1])  # p is a share of what top-k leaves
+
+
+def sampled_by_loop(logits, temperature, top_k, top_p):
+    odds = (logits.double() / temperature).softmax(dim=-1).tolist()
+    best, chosen = sorted(odds, reverse=True)[:top_k], []
+    while len(chosen) < len(best) and sum(chosen) < (top_p or 1) * sum(best):
+        chosen.append(best[len(chosen)])
+    return [chance / sum(chosen) if chance in chosen else 0 for chance in odds]
+
+
+@claim("sample.in-order")
+@given(B=sizes, temperature=st.sampled_from([1.0, 0.5, 3.0]), k=st.none() | sizes, p=st.sampled_from([None, 0.6, 0.9]))
+@example(B=30, temperature=3.0, k=4, p=0.6)
+@example(B=30, temperature=0.5, k=None, p=0.9)
+def test_temperature_comes_first_then_k_then_p_in_each_row_alone(B, temperature, k, p):
+    """So p is a share of what top-k has left, at the temperature that is asked for."""
+    logits = 2 * torch.randn(B, 6)
+
+    saw = parts.next_token_probabilities(logits, temperature, k, p)
+
+    assert_close(saw, [sampled_by_loop(row, temperature, k, p) for row in logits])
+
+
+@claim("sample.edges")
+def test_a_share_that_is_reached_exactly_is_enough_and_ties_go_to_the_lower_id():
+    """Either choice would do, so long as it is always the same. A k beyond the vocabulary keeps it all."""
+    assert_close(kept([1.0] * 64, top_p=0.5), [1 / 32] * 32 + [0] * 32)
+    assert_close(kept([0.3, 0.1, 0.6], top_k=7), [0.3, 0.1, 0.6])
 
 
 @claim("sample.greedy-limit")
@@ -108,7 +150,7 @@ def test_a_tiny_temperature_a_top_k_of_one_and_a_tiny_top_p_all_mean_greedy(conf
     prompt = random_ids(model, 3, 2)
     greedy = greedy_by_loop(model, prompt, 2)
 
-    assert_close(next_token_probabilities(torch.tensor([[10.0, 0.0]]).half(), 1e-308, None, None), [[1, 0]])
+    assert_close(parts.next_token_probabilities(torch.tensor([[10.0, 0.0]]).half(), 1e-308, None, None), [[1, 0]])
     assert_equal(generate(model, prompt, 2, temperature=1e-30), greedy)
     assert_equal(generate(model, prompt, 2, temperature=1.0, top_k=1), greedy)
     assert_equal(generate(model, prompt, 2, temperature=1.0, top_p=1e-8), greedy)

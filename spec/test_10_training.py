@@ -16,6 +16,7 @@ from minillm.recipes import Recipe
 from minillm.training import Progress, backpropagate, train, training_steps
 from minillm.training.optimizer import Optimizer
 
+from . import parts
 from .support.drawing import given
 from .support.expect import assert_close, assert_differs, assert_equal, refused
 from .support.ledger import claim
@@ -28,11 +29,59 @@ DATA, HELD_OUT = (Rows(random_tokens(7, 5, 7, seed)) for seed in (0, 1))
 TWO_EPOCHS = Recipe(batch=3, rate=0.01, epochs=2)  # three steps an epoch
 
 
+@claim("train.fresh-gradients")
+def test_no_gradient_is_left_over_from_one_step_to_the_next(device):
+    """torch adds new gradients to old ones, so they must be cleared somewhere between one update and the next."""
+    model = scrambled(replace(TINY, dropout=0), device).train()
+    untouched, batch = deepcopy(model), random_ids(model, 2, 3).chunk(2)
+    parts.train_step(model, optimizer := torch.optim.SGD(model.parameters(), lr=0), *batch)
+    model.load_state_dict(untouched.state_dict())
+    optimizer.param_groups[0]["lr"] = 0.1
+
+    parts.train_step(model, optimizer, *batch)
+    parts.train_step(untouched, torch.optim.SGD(untouched.parameters(), lr=0.1), *batch)
+
+    is_same = weights_of(model).allclose(weights_of(untouched), atol=1e-5, equal_nan=True)
+    assert is_same, "saw an update that depends on the step before, as one without `zero_grad` does; should be fresh"
+
+
 @claim("train.gradient")
+@given(B=sizes, T=st.integers(2, 5), ignored=st.sampled_from([0, 0.4]))
+def test_a_step_follows_the_gradient_of_the_mean_loss_and_returns_that_loss(B, T, ignored, device):
+    """The backward pass finds the gradient, and the optimizer that is given moves the weights against it, once."""
+    model = scrambled(replace(TINY, dropout=0), device).train()
+    twin, optimizer = deepcopy(model), torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+    velocities = [0] * len(list(twin.parameters()))
+
+    for step in (1, 2, 3):
+        ids, labels = random_ids(model, B, T), random_ids(model, B, T)
+        labels[:, 1:].masked_fill_((torch.rand(B, T - 1) < ignored).to(device), IGNORE)
+        loss = losses_by_hand(twin(ids), labels).mean()
+        gradients = torch.autograd.grad(loss, list(twin.parameters()))
+        velocities = [0.5 * old + new for old, new in zip(velocities, gradients, strict=True)]
+        for weight, velocity in zip(twin.parameters(), velocities, strict=True):
+            weight.detach().sub_(0.1 * velocity)
+
+        assert_close(parts.train_step(model, optimizer, ids, labels), loss, of=f"the loss of step {step}")
+        assert_close(weights_of(model), weights_of(twin), of=f"the weights after step {step}")
+
+
+@claim("train.step-keeps-mode")
+def test_a_step_leaves_dropout_on(device):
+    """In evaluation mode the model trains all the same, and learns its examples by heart sooner."""
+    model, modes = scrambled(TINY, device).train(), []
+    model.register_forward_hook(lambda *_: modes.append(model.training))
+
+    parts.train_step(model, torch.optim.SGD(model.parameters(), lr=0.1), *random_ids(model, 2, 3).chunk(2))
+
+    assert all(modes) and model.training, "saw the model in evaluation mode, should be in training mode"
+
+
+@claim("train.either-model")
 @given(config=lm_configs(dropout=0) | seq2seq_configs(), B=sizes)
 @example(config=replace(TINY, dropout=0), B=1).via("a single label")
-def test_each_step_follows_the_gradient_of_this_batchs_mean_loss_alone(config, B, device):
-    """torch adds new gradients to old ones, so the old must be cleared first."""
+def test_the_same_backward_pass_serves_both_models_and_a_batch_without_labels(config, B, device):
+    """It clears what an earlier pass has left, and a mean over no labels is 0 here, not NaN."""
     model = scrambled(config, device).train()
     inputs, labels = random_inputs(model, B, 2), random_ids(model, B, 2)
     labels[0, 0] = IGNORE

@@ -86,6 +86,8 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         return sub
 
     command("spec", "run the specification; takes pytest's options")
+    exercises = command("exercises", "write sixteen empty pieces, for `spec --mine=FILE.py` to judge")
+    exercises.add_argument("file", type=Path, metavar="FILE.py")
     command("demo", "trace the language model, train the adder, ask it sums", "--device")
 
     training = ("--val", "--separator", "--columns", "--steps", "--seed", "--device", "--plot", "--json")

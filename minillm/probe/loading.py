@@ -3,8 +3,10 @@
 import inspect
 import re
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 
@@ -23,19 +25,32 @@ def load_target(target: str) -> Any:
     match = re.fullmatch(r"(.+?\.py):(.+)", target)
     if not match:
         raise InputError(f"expected FILE.py:NAME, such as model.py:GPT, but got {target!r}")
-    path, name = Path(match[1]).expanduser(), match[2]
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
+    with _loading(match[1], match[2]) as module:
+        return _build(module, match[2])
 
+
+def load_names(file: str) -> dict[str, Any]:
+    """Run the file as a module, and return all that it defines."""
+    with _loading(file, "it") as module:
+        return vars(module)
+
+
+@contextmanager
+def _loading(file: str, what: str) -> Iterator[ModuleType]:
+    if not (path := Path(file).expanduser()).is_file():
+        raise InputError(f"{path}: no such file")
     command_line, sys.argv = sys.argv, [str(path)]  # a script's own argparse must not see our arguments
     try:
         with redirect_stdout(sys.stderr), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return _build(_import(path.resolve()), name)
+            yield _import(path.resolve())
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (Exception, SystemExit) as error:
-        raise InputError(f"{path}: loading {name} raised {one_line(error)}") from error
+        frames = extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{place}: loading {what} raised {one_line(error)}") from error
     finally:
         sys.argv = command_line
 

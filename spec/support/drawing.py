@@ -23,5 +23,10 @@ def _after_a_seed(draw, strategy):
 
 
 def given(**strategies):
-    first = next(iter(strategies))
-    return hypothesis.given(**strategies | {first: _after_a_seed(strategies[first])})
+    def decorate(test):
+        first = next(iter(strategies))
+        test = hypothesis.given(**strategies | {first: _after_a_seed(strategies[first])})(test)
+        test.strategies = strategies  # for the search for a reader's smallest failure
+        return test
+
+    return decorate

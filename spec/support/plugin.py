@@ -9,6 +9,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
+from minillm import InputError
+from minillm.probe.loading import load_names
+from minillm.specification import PIECES
+
 from ..faults import FAULTS
 from .ledger import reading_place
 
@@ -21,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device", default="cpu", help="where models run: cpu (the default), cuda, or any that torch knows"
     )
+    parser.addoption("--mine", metavar="FILE.py", help="judge these pieces instead of ours: see `minillm exercises`")
 
 
 def pytest_configure(config):
@@ -35,7 +40,21 @@ def pytest_configure(config):
     settings.register_profile("quick", untimed, max_examples=20, derandomize=True)
     settings.register_profile("thorough", untimed, max_examples=200, derandomize=False)
     settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.explicit, Phase.generate])
-    settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
+    settings.load_profile(config.getoption("--hypothesis-profile", None) or "quick")
+    if (file := config.getoption("--mine")) is not None:
+        if config.getoption("--model") or getattr(config.option, "numprocesses", None):
+            raise pytest.UsageError("--mine judges the pieces in order and by themselves: leave out --model and -n")
+        try:
+            config.stash[PIECES] = load_names(file)
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+def pytest_sessionstart(session):
+    if PIECES in session.config.stash:
+        from ..mine.grader import Grader  # it imports lessons, whose hypothesis settings must be loaded by now
+
+        session.config.pluginmanager.register(Grader(session.config.stash[PIECES]), "grader")
 
 
 @pytest.fixture(scope="session")
@@ -64,6 +83,10 @@ def pytest_generate_tests(metafunc):
     """A claim runs on the real code, once for each back end if it takes one, and then against each of its faults."""
     marker = metafunc.definition.get_closest_marker("claim")
     if marker is None:
+        return
+    if grader := metafunc.config.pluginmanager.get_plugin("grader"):  # the reader's piece has no back ends or faults
+        case = {"backend": "auto", "fault": None} if "backend" in metafunc.fixturenames else {"fault": None}
+        metafunc.parametrize(list(case), [list(case.values())], ids=[grader.piece_of(metafunc.definition)])
         return
     faults = [fault for fault in FAULTS if fault.claim in marker.args]
     if "backend" in metafunc.fixturenames:

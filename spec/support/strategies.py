@@ -13,6 +13,14 @@ sizes = st.integers(1, 5)
 lengths = st.integers(2, 8)  # fit the context of any drawn model
 seeds = st.integers(0, 1000)
 
+# For planted weights, each size must tell its axis from the others: a head has 5 or 7 features, and no count does.
+head_counts, head_sizes = st.integers(1, 3), st.sampled_from([5, 7])
+lm_sizes = st.builds(
+    lambda V, H, D, L, P: (V, H * D, H, L, P),
+    V=st.sampled_from([11, 13]), H=head_counts, D=head_sizes, L=st.integers(1, 3), P=st.sampled_from([8, 9]),
+)  # fmt: skip
+gru_widths = st.sampled_from([5, 10, 15])
+
 texts = st.text("0123456789+=", max_size=7)
 operands = st.integers(0, 9) | st.integers(0, 999)
 sum_lists = st.lists(st.builds(lambda a, b: (f"{a}+{b}", str(a + b)), operands, operands), min_size=1, max_size=8)

@@ -43,7 +43,7 @@ def cli(folder, capsys, monkeypatch, device):
     def run(command, *more, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin), encoding="ascii"))
         name, *rest = command.split()
-        on_device = [] if name in ("trace", "check") else [f"--device={device}"]
+        on_device = [] if name in ("trace", "check", "exercises") else [f"--device={device}"]
         return Outcome(main([name, *on_device, *rest, *more]), *capsys.readouterr())
 
     return run

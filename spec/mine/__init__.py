@@ -1,0 +1,1 @@
+"""`--mine`: the lessons' claims, on the reader's own pieces."""

@@ -1,0 +1,1 @@
+"""Three solutions of the exercises, and mistakes in them. All are model-written, without sight of the grader."""
