@@ -34,6 +34,12 @@ def test_a_back_end_is_chosen_by_argument_or_for_a_block_of_code():
         causal_attention(q, k, v, "flash")
 
 
+def test_attention_needs_a_key_and_a_value_for_each_query():
+    for lengths in [(3, 2, 2), (2, 2, 3)]:
+        with refused("attention needs a key and a value for each query, not 2 and"):
+            causal_attention(*(torch.zeros(1, 1, length, 2) for length in lengths))
+
+
 @claim("attn.auto")
 def test_auto_is_our_kernel_on_a_processor_that_suits_it_and_otherwise_torchs(device):
     """Each kernel rounds in its own way, so equality to the last bit tells which one ran."""

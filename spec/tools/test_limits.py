@@ -18,6 +18,7 @@ from ..support.ledger import claim
 from ..support.observe import inputs_of
 from ..support.strategies import fresh, random_ids, scrambled, texts
 from ..test_03_data import operands_in
+from ..test_09_decoding import greedy_by_loop
 
 SMALL = LMConfig(vocab_size=7, layers=2, context=4)
 
@@ -158,6 +159,13 @@ def test_senseless_generation_settings_are_refused_by_name(device):
                 generate(model, prompt, **{"max_new_tokens": 1, name: value})
     with refused("generate continues a language model's text; use answer for a seq2seq"):
         generate(scrambled(Seq2SeqConfig(), device), prompt, 1)
+
+
+def test_the_textbook_generates_greedily_by_default_as_the_fast_way_does(device):
+    model = scrambled(SMALL, device)
+    prompt = random_ids(model, 8, 2)
+
+    assert decoding.generate(model, prompt, 6).equal(greedy_by_loop(model, prompt, 6))
 
 
 @claim("seq.question-limits")

@@ -30,6 +30,7 @@ READABLE = {
     "a sign in one row of three": ("a.txt", "a=b,c\nd,e\nf,g\n", "a=b→c|d→e|f→g"),
     "spaces after tabs": ("a.txt", "a\t b\nc\t d\n", "a→b|c→d"),
     "a quote inside a quoted cell": ("a.tsv", '"a ""b"" c"\td\n', 'a "b" c→d'),
+    "a doubled quote at the end of a quoted cell": ("a.tsv", '"a, ""b"""\tc\n', 'a, "b"→c'),
     "a bare quote after the first letter": ("a.tsv", 'a"b\t"c, d"\n', 'a"b→"c, d"'),
     "a bare quote before the last letter": ("a.tsv", 'ab"c\t"c, d"\n', 'ab"c→"c, d"'),
     "a bare header above quoted cells": ("a.tsv", 'q\ta\n"b"\t"c"\n', "b→c"),
@@ -93,6 +94,12 @@ REFUSED = {
     "two signs in half the lines": (
         "a.txt",
         "a=b=c,d\ne,f\n",
+        1,
+        "more than one '='; use a separator that neither side contains",
+    ),
+    "a sign before every line's sides": (
+        "a.txt",
+        "=a=b\n=c=d\n",
         1,
         "more than one '='; use a separator that neither side contains",
     ),

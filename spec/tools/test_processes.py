@@ -92,3 +92,13 @@ def test_a_process_without_rows_gets_the_others_gradients(monkeypatch):
     add_gradients(model)
 
     assert_close(gradients_of(model), torch.arange(count_parameters(model)))
+
+
+def test_numbers_travel_on_the_gpu_if_the_processes_share_nothing_else(monkeypatch):
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "get_backend_config", lambda: "cuda:nccl")
+    monkeypatch.setattr(dist, "all_reduce", lambda totals: None)
+    devices, tensor = [], torch.tensor
+    monkeypatch.setattr(torch, "tensor", lambda numbers, device=None, **_: devices.append(device) or tensor(numbers))
+
+    assert (added(1.0), devices) == ([1.0], ["cuda"])
