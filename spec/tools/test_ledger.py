@@ -103,7 +103,7 @@ def test_the_specification_runs_from_any_folder_and_reads_as_a_table_of_contents
 
     lines = finish(start("spec -v test_01_essentials.py spec/tools/test_schedule.py -k", "not tied")).splitlines()
 
-    assert lines[lines.index("The six facts to know first") + 2].endswith(
+    assert lines[lines.index("The six facts to know first") + 3].endswith(
         "above the diagonal and zero elsewhere (1 fault)"
     )
     assert lines[lines.index("Tooling") + 1].startswith("ok   schedule (")
