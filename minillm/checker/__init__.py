@@ -1,21 +1,31 @@
 """`minillm.check`: runs the laws on any causal language model. Start in laws/."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from torch import nn
 
 from ..probe.adapter import Adapter
+from ..probe.crash import Crash
+from ..report import Report
+from .anatomy import describe
+from .law import NotChecked
 from .laws import LAWS
-from .report import Report
 from .subject import Subject
 
 
 def check(model: nn.Module | Adapter) -> Report:
     """Test a model against every law. Its weights, buffers, gradients, mode and the random state are left alone."""
-    with Subject(model).held() as subject:
+    return judged(Subject(model))
+
+
+def judged(subject: Subject) -> Report:
+    with subject.held():
         results = tuple(law.judge(subject) for law in LAWS.values())
-        return Report(type(subject.module).__name__, str(subject.profile), results)
+        description = ""
+        with suppress(Crash, NotChecked):  # a law has said so
+            description = describe(subject)
+        return Report(type(subject.module).__name__, str(subject.profile), results, description)
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """How a law ends. It returns what it saw hold, or raises one of these."""
 
+import linecache
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from torch import nn
+
 from ..probe.crash import Crash
-from .report import Result
+from ..report import Result
 
 if TYPE_CHECKING:
     from .subject import Subject
@@ -16,7 +19,17 @@ class Verdict(Exception):
 
     def __init__(self, message: str, location: str | None = None, **details: str | None) -> None:
         super().__init__(message)
-        self.details: dict[str, Any] = {"message": message, "location": location, **details}
+        self.message, self.location, self.details = message, location, details
+
+    def result(self, law: str, model: nn.Module | None) -> Result:
+        running = getattr(self.location, "module", None)
+        paths = (path for path, module in model.named_modules() if module is running) if model else iter(())
+        path = next(paths, None)
+        module = None if running is None else f"{path} ({type(running).__name__})" if path else type(running).__name__
+        file, _, number = (self.location or ":0").rpartition(":")
+        line = linecache.getline(file, int(number)).strip() or None
+        details: dict[str, Any] = self.details | {"module": module, "line": line}
+        return Result(law, self.verdict, self.message, self.location and str(self.location), **details)
 
 
 class Broken(Verdict):
@@ -59,10 +72,10 @@ class Law:
             model.set()
             return Result(self.name, "pass", self.test(model))
         except Verdict as ending:
-            return Result(self.name, ending.verdict, **ending.details)
+            return ending.result(self.name, model.module)
         except Crash as crash:
-            message = f"the model raised {crash}{model.conditions()}"
-            return Result(self.name, "not checked", message, crash.location, crashed=True)
+            prevented = NotChecked(f"the model raised {crash}{model.conditions()}", crash.location)
+            return replace(prevented.result(self.name, model.module), crashed=True)
 
 
 LAWS: dict[str, Law] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..probe import guesses, weights
 from ..probe.adapter import EXAMPLE, Adapter
+from ..probe.caching import Cached, ways_to_cache
 from ..probe.calls import outputs_of
 from ..probe.convention import Uncallable, infer
 from ..probe.crash import Crash, their_code
@@ -21,19 +22,32 @@ from ..probe.operations import Operation, Recording
 from ..probe.profile import Profile
 from ..probe.rig import Rig
 from ..probe.state import members
+from ..report import Result
 from .law import NotChecked
-from .report import Result
 
 NOTHING = nullcontext()
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a script's training showed of how its model is used."""
+
+    openings: frozenset[int] | None = None  # the ids that rows begin with
+    source_padding: int | None = None  # the id that fills sources up to the longest in their batch
+    rows: int | None = None  # of a batch
+    is_replayed: bool = False  # the masks and states that the model gets are our cuttings of the script's
 
 
 class Subject:
     """Use it inside `with subject.held():`, which hands the model back as it came."""
 
-    def __init__(self, model: nn.Module | Adapter) -> None:
+    def __init__(self, model: nn.Module | Adapter, seen: Seen | None = None) -> None:
+        self.seen = seen or Seen()
         self.adapter = model if isinstance(model, Adapter) else Adapter(model)
         self.module = self.adapter.model
         self.rig = Rig(self.module)
+        self.cached = self.adapter.cached  # the law on caches may find one
+        self.anatomies: dict[bool, Any] = {}
         self.results: dict[str, Result] = {}
         self.setting: dict[str, Any] = {}
         self.doubt = 0.0  # the largest difference between runs of one shape that was put down to rounding
@@ -120,11 +134,14 @@ class Subject:
         return self._recent(tuple(map(tuple, torch.as_tensor(ids).tolist())), states and self.convention.last_only)
 
     def takes(self, ids: Tensor, states: bool = False) -> bool:
+        return self.crash_on(ids, states) is None
+
+    def crash_on(self, ids: Tensor, states: bool = False) -> Crash | None:
         try:
             self.logits(ids, states)
-        except Crash:
-            return False
-        return True
+        except Crash as crash:
+            return crash
+        return None
 
     def require(self, ids: Tensor) -> None:
         """Raises the model's crash, if it does not take these ids."""
@@ -134,6 +151,14 @@ class Subject:
         with self.call(ids.size(1)), Recording(ids) as recording:
             self.profile.predictions(ids, states)
         return recording.operations
+
+    def logits_given(
+        self, ids: Tensor, sources: Tensor | None = None, around: Any = NOTHING, **keywords: Any
+    ) -> Tensor:
+        """With other sources than the usual one, or with further arguments."""
+        call = self.convention.call.given(**keywords)
+        with self.call(ids.size(1)), around:
+            return self.convention.read(call(ids) if sources is None else call.decode(sources, ids), *ids.shape)
 
     def _ids(self, ids: Tensor | list) -> Tensor:
         return torch.as_tensor(ids, device=self.rig.device)
@@ -171,15 +196,28 @@ class Subject:
 
     def through_cache(self, ids: Tensor | list, ends: list[int], around: Any = NOTHING) -> Tensor:
         """The logits of the last chunk, when the ids are fed in chunks that end at `ends`."""
-        ids, cache, step = self._ids(ids), None, self.adapter.cached
-        if step is None:
-            raise InputError("through_cache needs an adapter with `cached`")
+        ids, cache, step = self._ids(ids), None, self.cached
+        if step is None and (step := self.find_cache()) is None:
+            raise InputError("through_cache needs a model that takes a cache, or an adapter with `cached`")
         with self.call(ids.size(1)):
             for start, end in pairwise([0, *ends]):
                 with around if end == ends[-1] else NOTHING, their_code():
                     output, cache = step(ids[:, start:end].clone(), cache)
                     logits = outputs_of(output)[0].reshape(len(ids), -1, self.convention.classes)
         return logits
+
+    def find_cache(self) -> Cached | None:
+        """Of the ways to pass one that run, the first that gives the right logits, if any does."""
+        ids, running = self.tokens(1, 3), []
+        for self.cached in ways_to_cache(self.convention.call):  # noqa: B020
+            with suppress(Crash):
+                if not difference(self.through_cache(ids, [2, 3])[:, -1], self.logits(ids)[:, -1], guesses.CLEARLY):
+                    return self.cached
+                forgets = not difference(self.through_cache(ids, [2, 3]), self.logits(ids[:, 2:]), guesses.CLEARLY)
+                if not forgets or any(map(guesses.CACHE.fullmatch, self.convention.call.signature.parameters)):
+                    running.append(self.cached)
+        self.cached = running[-1] if running else None
+        return self.cached
 
     def with_two_sources(self) -> Iterator[Tensor]:
         """A decoder's logits, before and after the source of the middle row is changed."""
@@ -188,9 +226,7 @@ class Subject:
         for source in (first, first.roll(1).masked_fill(first.roll(1) == first, first.max())):
             sources = call.sources(ids)
             sources[len(ids) // 2] = source
-            with self.call(ids.size(1)):
-                logits = self.convention.read(call.decode(sources, ids), *ids.shape)
-            yield logits.roll(len(ids) // 2, 0)  # which puts that row last
+            yield self.logits_given(ids, sources).roll(len(ids) // 2, 0)  # which puts that row last
 
     def member(self, path: str) -> Any:
         return dict(members(self.module))[path]

@@ -1,16 +1,56 @@
-"""`minillm check`: the laws, on the user's own model."""
+"""`minillm check`: the laws, on the user's own model or training script."""
 
 import json
+import os
+import pickle
+import re
+import subprocess
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from ..checker import check
-from ..probe.loading import load_target
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..report import Report
+
+# No window, no compiler, no upload, and nothing beside the user's files.
+QUIET = {"MPLBACKEND": "Agg", "TORCHDYNAMO_DISABLE": "1", "WANDB_MODE": "disabled", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def run(args: Namespace) -> int:
-    with redirect_stdout(sys.stderr):  # whatever the model prints is not part of the report
-        report = check(load_target(args.target))
+    if re.fullmatch(r".+\.(py|ipynb)", args.target) and not re.search(r"\.(py|ipynb):", args.target):
+        report = _check_script(Path(args.target).expanduser(), args.arguments, args.time_limit)
+    elif args.arguments:
+        raise InputError("arguments after -- are for a whole script: leave out :NAME")
+    else:
+        report = _check_named(args.target)
     print(json.dumps(report.as_dict()) if args.json else report)
     return 0 if report.ok else 1
+
+
+def _check_named(target: str) -> "Report":
+    from ..checker import check  # a whole script imports torch in its own process
+    from ..probe.loading import load_target
+
+    with redirect_stdout(sys.stderr):  # whatever the model prints is not part of the report
+        return check(load_target(target))
+
+
+def _check_script(path: Path, arguments: list[str], seconds: float) -> "Report":
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import minillm.checker.script as s"
+    with TemporaryDirectory(prefix="minillm-", ignore_cleanup_errors=True) as scratch:
+        command = [sys.executable, "-P", "-c", f"{start}; s.main(*sys.argv[1:])", scratch, str(seconds), str(path)]
+        environment = os.environ | QUIET | {"TMPDIR": scratch}
+        status = subprocess.call([*command, *arguments], stdin=subprocess.DEVNULL, stdout=2, env=environment)
+        if not Path(scratch, "outcome").is_file():
+            raise InputError(f"{path}: its process ended with status {status} before there was a report")
+        outcome = pickle.loads(Path(scratch, "outcome").read_bytes())
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome

@@ -70,6 +70,9 @@ def parse(argv: Sequence[str]) -> Namespace:
     main, commands = parsers()
     if argv and argv[0] == "spec":  # its options are pytest's
         return Namespace(command="spec", options=list(argv[1:]))
+    if argv and argv[0] == "check":  # what follows -- is the script's
+        end = argv.index("--") if "--" in argv[2:] else len(argv)
+        return commands["check"].parse_args(argv[1:end], Namespace(command="check", arguments=list(argv[end + 1 :])))
     if argv and argv[0] in commands:  # only a command's own parser lets options stand between its arguments
         return commands[argv[0]].parse_intermixed_args(argv[1:], Namespace(command=argv[0]))
     return main.parse_args(argv)
@@ -122,8 +125,11 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     trace.add_argument("--prompt", type=text, help="the text to run a checkpoint on")
     trace.add_argument("--values", nargs="*", metavar="NAME", help="print these tensors' values; all, if none is named")
 
-    check = command("check", "test any causal language model against the laws", "--json")
-    check.add_argument("target", metavar="FILE.py:NAME")
+    check = command("check", "test a training script, or any causal language model, against the laws", "--json")
+    check.add_argument(
+        "target", metavar="FILE[:NAME]", help="a .py or .ipynb file, which is run; its arguments go after --"
+    )
+    check.add_argument("--time-limit", type=rate, default=60, metavar="SECONDS", help="to reach training (default: 60)")
 
     ablate = command("ablate", "compare the plain, reversed and peek adders", *training[:-1])
     ablate.add_argument("file", nargs="?", type=Path, metavar="FILE", help="default: generated sums")

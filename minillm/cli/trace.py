@@ -23,7 +23,7 @@ from .guards import require_drawable
 
 
 def run(args: Namespace) -> None:
-    is_tutorial, is_source = args.target in ("lm", "seq2seq"), re.search(r"\.py(:|$)", args.target)
+    is_tutorial, is_source = args.target in ("lm", "seq2seq"), re.search(r"\.(py|ipynb)(:|$)", args.target)
     if args.prompt is not None and (is_tutorial or is_source):
         raise InputError("a prompt needs a checkpoint, which has the vocabulary to read it")
     require_drawable(args.plot, Path(args.target))

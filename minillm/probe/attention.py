@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .graph import PRODUCTS
 from .guesses import WEAK_FILL
-from .operations import Operation, tensors_in
+from .operations import REARRANGING, Operation, tensors_in
 
-PRODUCTS = {"matmul", "bmm", "baddbmm", "einsum"}
 PROJECTIONS = PRODUCTS | {"linear", "addmm", "conv1d", "embedding"}
 SOFTMAXES = {"softmax", "exp", "scaled_dot_product_attention", "multi_head_attention_forward"}
 
@@ -21,6 +21,22 @@ class Scale:
     location: str | None
 
 
+def is_softmax(operation: Operation) -> bool:
+    """torch's, or its last step when it is written by hand: exp(x) / sum(exp(x)), or exp(x - logsumexp(x))."""
+    if "div" in operation.name and len(operation.parents) == 2:
+        above, below = (parent.ancestors(_is_slight) + parent.parents for parent in operation.parents)
+        sums = [op for op in (*below, *(p for op in below for p in op.parents)) if op.name == "sum"]
+        is_exp = any(op.name == "exp" for step in above for op in (step, *step.parents))
+        return is_exp and any(operation.parents[0] in total.parents for total in sums)
+    if operation.name == "exp":
+        return any(op.name in ("logsumexp", "log_softmax") for p in operation.parents for op in (p, *p.parents))
+    return operation.name == "softmax"
+
+
+def _is_slight(operation: Operation) -> bool:
+    return operation.name in REARRANGING | {"add", "clamp", "clamp_min", "masked_fill", "tril"}
+
+
 def scales(operations: list[Operation], length: int) -> Iterator[Scale]:
     """For each attention, the product of the constants between its projections and its softmax."""
     for operation in operations:
@@ -30,7 +46,7 @@ def scales(operations: list[Operation], length: int) -> Iterator[Scale]:
         elif operation.name == "scaled_dot_product_attention":
             width = next(tensors_in((operation.args, operation.kwargs))).size(-1)
             yield _scale(operation, operation.kwargs.get("scale") or width**-0.5, width, operation.location)
-        elif operation.name == "softmax" and operation.outputs[0].shape.count(length) >= 2:
+        elif is_softmax(operation) and operation.outputs[0].shape.count(length) >= 2:
             product, factor, location = _back_to_a_product(operation)
             if product and product.name in PRODUCTS and len(operands := _operands(product)) == 2:
                 (queries,) = [t for t in operands[0].outputs if product.uses(t)][:1]

@@ -25,6 +25,10 @@ class Call:
     sequence_first: bool = False
     needs_targets: bool = False  # only given targets does it return every position
     source: tuple[int, ...] | None = None  # for a decoder: what its encoder reads, while the ids are its targets
+    further: tuple[tuple[str, Any], ...] = ()  # keyword arguments
+
+    def given(self, **keywords: Any) -> "Call":
+        return dataclasses.replace(self, further=tuple(keywords.items()))
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -44,6 +48,13 @@ class Call:
     def targets(self) -> str | None:
         return next((each.name for each in self.extras if guesses.TARGETS.fullmatch(each.name.lower())), None)
 
+    @cached_property
+    def unknown(self) -> list[str]:
+        """The required parameters that no guess fills in."""
+        known = (guesses.COUNTER, guesses.LENGTHS, guesses.STATE, guesses.TARGETS, guesses.TEACHER_FORCING)
+        required = (each.name for each in self.extras if each.default is each.empty)
+        return [name for name in required if not any(pattern.fullmatch(name.lower()) for pattern in known)]
+
     def __call__(self, ids: Tensor, targets: Tensor | None = None) -> Any:
         if self.source:
             return self.decode(self.sources(ids), ids)
@@ -57,7 +68,10 @@ class Call:
         with their_code():
             if self.needs_targets:
                 return self.function(self._laid_out(sources), **self._keywords(sources, ids))
-            return self.function(self._laid_out(sources), self._laid_out(ids))
+            if guesses.DECODER_INPUT in self.signature.parameters:
+                return self.function(sources.clone(), **{guesses.DECODER_INPUT: ids.clone()}, **dict(self.further))
+            keywords = {name: value for name, value in self._keywords(sources, None).items() if name != self.targets}
+            return self.function(self._laid_out(sources), self._laid_out(ids), **keywords)
 
     def loss(self, ids: Tensor, targets: Tensor) -> Any:
         """What the model returns when it is given targets: by `forward` or, if that takes none, by a loss method."""
@@ -102,7 +116,8 @@ class Call:
             keywords[self.targets] = self._laid_out(ones if targets is None else targets)
         if targets is not None and guesses.ASKS_FOR_LOSS in self.signature.parameters:
             keywords[guesses.ASKS_FOR_LOSS] = True
-        return keywords
+        always_taught = {each.name: 1 for each in self.extras if guesses.TEACHER_FORCING.fullmatch(each.name)}
+        return keywords | always_taught | dict(self.further)
 
     def _initial_state(self, ids: Tensor) -> Any:
         for name in guesses.STATE_METHODS:

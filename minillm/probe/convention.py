@@ -18,7 +18,7 @@ from ..errors import InputError
 from . import guesses
 from .adapter import Adapter
 from .calls import Call, outputs_of
-from .crash import Crash
+from .crash import Crash, Refusal
 from .leak import difference
 from .lengths import declared_lengths
 from .operations import Recording, source_of_class
@@ -54,7 +54,7 @@ class Convention:
         shape = tuple(math.prod(sizes[letter] for letter in axis) for axis in self.layout)
         found = [tensor for tensor in outputs_of(output) if tensor.shape == shape]
         if not found:
-            raise Crash(ValueError(f"the output holds no logits of shape {shape}"))
+            raise Crash(Refusal(f"the output holds no logits of shape {shape}"))
         order = "".join(self.layout).replace("1", "")
         unflattened = found[0].reshape([sizes[letter] for letter in order])
         return unflattened.permute([order.index(axis) for axis in "BTV" if axis in order]).reshape(B, -1, self.classes)
@@ -64,10 +64,10 @@ class Convention:
         return f"{self.call} gives ({shape})" + (", the last position only" if self.last_only else "")
 
 
-def _some_source(model: nn.Module) -> tuple[int, ...]:
-    """Seven ids that every table has, away from the ends, where the special tokens are."""
+def _some_source(model: nn.Module, length: int = 7) -> tuple[int, ...]:
+    """Ids that every table has, away from the ends, where the special tokens are."""
     size = min((len(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)), default=2)
-    return tuple((size // 2 + place % 3) % size for place in range(7))
+    return tuple((size // 2 + place % 3) % size for place in range(length))
 
 
 def infer(rig: Rig, adapter: Adapter) -> Convention:
@@ -109,8 +109,11 @@ def _infer(rig: Rig, call: Call, sequence_first: bool | None, lengths: list[int]
     """Try batch sizes and lengths until one fits."""
     rig.set(shaken=True)
     orders = [False, True] if sequence_first is None else [sequence_first]
-    if call.targets and not call.source and _reads_its_targets(rig, call, lengths[:8]):
-        call = replace(call, needs_targets=True, source=_some_source(rig.model))
+    if call.targets and not call.source and (length := _length_at_which_it_reads_its_targets(rig, call, lengths)):
+        source = _some_source(rig.model, 7 if length == lengths[0] else length)  # it may take one length only
+        call = replace(call, needs_targets=True, source=source)
+    elif not call.source and _may_be_a_decoder(call):
+        call = replace(call, source=_some_source(rig.model))
     errors: list[Crash] = []
     shapes = [(B + 1 if B == T else B, T) for T in dict.fromkeys(lengths) for B in (3, 1)]
     for B, T in [*shapes, (lengths[0], lengths[0])]:  # with its axes confused, a model may take only square inputs
@@ -126,7 +129,13 @@ def _infer(rig: Rig, call: Call, sequence_first: bool | None, lengths: list[int]
     raise Uncallable(f"{call} raised {crash}" + (f" at {crash.location}" if crash.location else ""))
 
 
-def _reads_its_targets(rig: Rig, call: Call, lengths: list[int]) -> bool:
+def _may_be_a_decoder(call: Call) -> bool:
+    """Its second argument is required, and is named like nothing else."""
+    is_second = bool(call.extras) and call.unknown == [call.extras[0].name] and "mask" not in call.unknown[0]
+    return is_second or guesses.DECODER_INPUT in call.signature.parameters
+
+
+def _length_at_which_it_reads_its_targets(rig: Rig, call: Call, lengths: list[int]) -> int | None:
     """`forward(source, target)` looks like `forward(ids, targets)`, but there the target moves more than a loss."""
     for length in lengths:
         ids, runs = some_ids(3, length, rig.device), []
@@ -134,11 +143,12 @@ def _reads_its_targets(rig: Rig, call: Call, lengths: list[int]) -> bool:
             for targets in (torch.ones_like(ids), torch.ones_like(ids), torch.zeros_like(ids)):
                 with rig.call():
                     runs.append([output for output in outputs_of(call(ids, targets)) if output.numel() > ids.numel()])
-            return any(
+            reads = any(
                 first.shape == other.shape and first.equal(again) and difference(first, other, guesses.CLEARLY)
                 for first, again, other in zip(*runs, strict=False)
             )
-    return False
+            return length if reads else None
+    return None
 
 
 def some_ids(B: int, T: int, device: torch.device) -> Tensor:

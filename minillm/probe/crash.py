@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .operations import raised_at
+from .operations import is_raised_on_purpose, raised_at
+
+
+class Refusal(ValueError):
+    """Our own stand-in for a call of theirs does not take this input."""
 
 
 class Crash(Exception):
     def __init__(self, error: BaseException) -> None:
         super().__init__(one_line(error))
         self.error, self.location = error, raised_at(error)
+        self.is_a_refusal = is_raised_on_purpose(error) or isinstance(error, SystemExit | Refusal)
 
 
 @contextmanager

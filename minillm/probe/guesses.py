@@ -15,12 +15,32 @@ LENGTHS = re.compile(r"(\w+_)?(lengths|lens)")
 BATCH_SIZE = re.compile(r"b|n|bs|bsz|batch\w*|n_seqs")
 LOGITS = re.compile(r"(logit|log_prob|pred|out|score)\w*")
 CAUSAL_MASK = re.compile(r"(?!.*pad).*mask.*")
-ASKS_FOR_LOSS = "return_loss"
+PADDING_MASK = re.compile(r"attention_mask|(\w+_)?pad(ding)?_mask")
+CACHE = re.compile(r"past(_key_values?|_kvs?|_caches?)?|(kv_?|key_value_)?caches?|cache_params")
+FIRST_POSITION = re.compile(r"position_ids|pos_ids|positions|input_pos|cache_position|start_pos|start|offset")
+TEACHER_FORCING = re.compile(r"teach\w*_forc\w*|tf_ratio")
+MODEL = re.compile(r"model|net|lm|gpt|m|self")
+ASKS_FOR_LOSS, USES_CACHE, POSITIONS, DECODER_INPUT = "return_loss", "use_cache", "position_ids", "decoder_input_ids"
+GENERATION = {  # the arguments of `generate`, by their names in transformers
+    "max_new_tokens": re.compile(
+        r"(max|num|n)?_?(new|gen|generate)?_?(tokens?|chars?|steps|len|length)|n|seq_len|max_new"
+    ),
+    "temperature": re.compile(r"temp(erature)?"),
+    "top_k": re.compile(r"(top_?)?k"),
+    "top_p": re.compile(r"(top_?)?p"),
+    "do_sample": re.compile(r"(do_)?sampl(e|ing)"),
+    "repetition_penalty": re.compile(r"rep\w*_penalty"),
+    "eos_token_id": re.compile(r"(eos|stop|end)(_token)?(_id|_idx)?"),
+    "context": re.compile(r"(context|ctx|block)(_size|_len|_length)?"),
+}
+NO_FORCED_TOKENS = dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "suppress_tokens"]) | {"num_beams": 1}
 USUALLY_SHIFTED, USUALLY_UNSHIFTED = ("targets", "y"), ("input_ids", "labels")
 
 # Methods, attributes and outputs
 LOSS_METHODS = ("loss", "compute_loss", "get_loss", "loss_fn")
 STATE_METHODS = ("init_hidden", "init_state", "initial_state", "zero_state", "init_states", "begin_state")
+CACHE_METHODS = ("new_cache", "init_cache", "make_cache", "create_cache", "empty_cache")
+PADDING_ID = re.compile(r"(src_|source_)?pad(ding)?(_token)?_(id|idx|index)")
 RESET_METHOD = re.compile(r"(reset|clear)(_\w*(state|hidden|cache|mem)\w*)?")
 LOSS_ATTRIBUTES = ("loss", "last_loss")
 MAIN_OUTPUTS = ("logits", "loss")
@@ -41,6 +61,7 @@ WEAK_FILL = (-5e5, -10)  # a mask's fill in this range is one that scores could 
 CLEARLY = 1e-3  # a relative difference that no rounding in float32 explains
 DOUBTFUL = 1e-4  # without float64, a leak above it is not put down to rounding
 STRAYS = 0.02  # the share of a change that may reach other rows, before a layout is ruled out
+ONLY_TO_LOG = 1e3  # a limit for clipping that no gradient should reach
 SCALE_WITHIN, LOSS_WITHIN = 0.01, 5e-3  # of their usual values
 
 # Effort
@@ -58,3 +79,11 @@ def tolerance_of(dtype: torch.dtype) -> float:
 def highest_first_loss(uniform: float) -> float:
     """`uniform` is ln V, the loss of a blind guess."""
     return 1.5 * uniform + 1
+
+
+def ending_ids(model: object) -> set[int]:
+    """Those that the model or its configs name as the end of a text, or as padding after it."""
+    holders = [model, *(getattr(model, name, None) for name in (*CONFIGS, "generation_config"))]
+    settings = (item for holder in holders for item in getattr(holder, "__dict__", {}).items())
+    found = [value for name, value in settings if re.fullmatch(r"(eos|eot|end|pad)\w*_(id|idx|index)", name)]
+    return {id for value in found for id in (value if isinstance(value, list) else [value]) if type(id) is int}

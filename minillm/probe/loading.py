@@ -1,19 +1,31 @@
-"""Turns the text FILE.py:NAME into the object that it names."""
+"""Turns the text FILE.py:NAME into the object that it names, without sitting through any training."""
 
+import ast
 import inspect
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from itertools import count
 from pathlib import Path
-from traceback import extract_tb
-from types import ModuleType
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..errors import InputError
 from .crash import one_line
+from .script.hurry import evaluations_shortened
+from .script.redirection import files_kept
+from .script.source import module_for, place_of, statements_of
+
+Names = dict[str, Any]
+
+
+class Training(BaseException):
+    """Not an Exception, which the file might catch."""
 
 
 def load_target(target: str) -> Any:
@@ -22,62 +34,85 @@ def load_target(target: str) -> Any:
     NAME is an instance, a class or function that needs no arguments, or a call such as `GPT(Config(layers=2))`.
     What the file prints goes to stderr. Random weights are seeded, so a command gives the same answer twice.
     """
-    match = re.fullmatch(r"(.+?\.py):(.+)", target)
+    match = re.fullmatch(r"(.+?\.(?:py|ipynb)):(.+)", target)
     if not match:
         raise InputError(f"expected FILE.py:NAME, such as model.py:GPT, but got {target!r}")
-    with _loading(match[1], match[2]) as module:
-        return _build(module, match[2])
+    with _loading(match[1], match[2]) as path:
+        wanted = {node.id for node in ast.walk(ast.parse(match[2].strip())) if isinstance(node, ast.Name)}
+        wanted -= vars(sys.modules["builtins"]).keys()
+        names = _run(path, f"_minillm_target_{path.stem}", wanted)  # never the file's own name: it may be token.py
+        if wanted - names.keys() and b"__main__" in path.read_bytes():
+            with suppress(Exception, SystemExit), patch.dict(sys.modules, __main__=sys.modules["__main__"]):
+                names = _run(path, "__main__", wanted)
+        return _build(names, match[2])
 
 
-def load_names(file: str) -> dict[str, Any]:
+def load_names(file: str) -> Names:
     """Run the file as a module, and return all that it defines."""
-    with _loading(file, "it") as module:
-        return vars(module)
+    with _loading(file, "it") as path:
+        return _run(path, f"_minillm_target_{path.stem}", set())
 
 
 @contextmanager
-def _loading(file: str, what: str) -> Iterator[ModuleType]:
+def _loading(file: str, what: str) -> Iterator[Path]:
     if not (path := Path(file).expanduser()).is_file():
         raise InputError(f"{path}: no such file")
-    command_line, sys.argv = sys.argv, [str(path)]  # a script's own argparse must not see our arguments
     try:
-        with redirect_stdout(sys.stderr), torch.random.fork_rng(devices=[]):
+        with ExitStack() as stack:
+            stack.enter_context(patch.object(sys, "argv", [str(path)]))  # its own argparse must not see our arguments
+            stack.enter_context(redirect_stdout(sys.stderr))
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+            scratch = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+            stack.enter_context(files_kept(Path(scratch), path, Path.cwd()))
             torch.default_generator.manual_seed(0)
-            yield _import(path.resolve())
+            yield path.resolve()
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (Exception, SystemExit) as error:
-        frames = extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        raise InputError(f"{place}: loading {what} raised {one_line(error)}") from error
-    finally:
-        sys.argv = command_line
+        raise InputError(f"{place_of(error, path)}: loading {what} raised {one_line(error)}") from error
 
 
-def _import(path: Path) -> ModuleType:
-    """Import a file so that it finds its siblings, whether it imports them as a script or as part of a package."""
-    root = path.parent
-    while (root / "__init__.py").is_file():
-        root = root.parent
-    package = path.parent.relative_to(root).parts
-    hides_its_package = package and any(path.with_name(package[0] + ending).exists() for ending in ("", ".py"))
-    folders = [str(root), str(path.parent)] if hides_its_package else [str(path.parent), str(root)]
-    sys.path[:] = dict.fromkeys([*folders, *sys.path])
+def _run(path: Path, name: str, wanted: set[str]) -> Names:
+    """A statement that starts to train is given up. After it only definitions run, and whatever may still be wanted."""
+    names, has_trained = vars(module_for(path, name)), False
+    for statement in statements_of(path):
+        if has_trained and not (statement.is_a_definition or wanted - names.keys()):
+            continue
+        try:
+            with _until_training():
+                exec(statement.code, names)
+        except Training:
+            has_trained = True
+        except (Exception, SystemExit) as error:
+            if not has_trained and path.suffix != ".ipynb":
+                raise
+            print(f"skipped {place_of(error, path)}: {one_line(error)}", file=sys.stderr)
+    return names
 
-    module = ModuleType(f"_minillm_target_{path.stem}")  # never the file's own name: it may be token.py
-    module.__file__ = str(path)
-    module.__package__ = ".".join(package)
-    sys.modules[module.__name__] = module  # dataclasses and inspect look it up
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
+
+@contextmanager
+def _until_training() -> Iterator[None]:
+    backward, passes = torch.Tensor.backward, count(1)
+
+    def stop(*_: Any) -> None:
+        raise Training
+
+    def backward_once(*args: Any, **kwargs: Any) -> None:
+        """Some scripts move their weights by hand."""
+        if next(passes) > 1:
+            raise Training
+        backward(*args, **kwargs)
+
+    once = patch.object(torch.Tensor, "backward", backward_once)
+    with register_optimizer_step_pre_hook(stop), once, evaluations_shortened():
+        yield
 
 
-def _build(module: ModuleType, name: str) -> Any:
-    if name.isidentifier() and name not in vars(module):
-        models = [key for key, value in vars(module).items() if _is_model(value, module)]
+def _build(names: Names, name: str) -> Any:
+    if name.isidentifier() and name not in names:
+        models = [key for key, value in names.items() if isinstance(value, torch.nn.Module) or key in classes_in(names)]
         raise InputError(f"nothing is named {name}" + (f"; it defines {', '.join(models)}" if models else ""))
-    found = eval(name, vars(module))
+    found = eval(name, names)
     if not (inspect.isclass(found) or inspect.isfunction(found)):
         return found
     try:
@@ -87,7 +122,9 @@ def _build(module: ModuleType, name: str) -> Any:
     return found()
 
 
-def _is_model(value: object, module: ModuleType) -> bool:
-    if inspect.isclass(value):
-        return issubclass(value, torch.nn.Module) and value.__module__ == module.__name__
-    return isinstance(value, torch.nn.Module)
+def classes_in(names: Names) -> Iterable[str]:
+    """The file's own kinds of module."""
+    modules = {
+        key: value for key, value in names.items() if inspect.isclass(value) and issubclass(value, torch.nn.Module)
+    }
+    return [key for key, value in modules.items() if value.__module__ == names["__name__"]]

@@ -1,6 +1,8 @@
 """Records each torch operation of a call, with its line of source and the operations that fed it."""
 
+import dis
 import inspect
+import linecache
 import os
 import re
 import sys
@@ -8,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 
 import torch
@@ -22,13 +24,21 @@ REARRANGING = {
     *("unbind", "dropout"),
 }
 _TORCH, _PROBE = (f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
+_BYSTANDERS = {os.path.join(_PROBE, *path.split("/")) for path in ("modes.py", "script/hurry.py", "script/watcher.py")}
+
+
+class Location(str):
+    """ "file:line", and the module that was running there."""
+
+    module: torch.nn.Module | None = None
 
 
 @dataclass(eq=False)
 class Operation:
     index: int
     name: str
-    location: str | None  # "file:line" of the innermost caller outside torch
+    function: Callable = field(repr=False)
+    location: Location | None  # of the innermost caller outside torch
     args: tuple = field(repr=False)
     kwargs: dict = field(repr=False)
     outputs: list[Tensor] = field(repr=False)
@@ -36,6 +46,14 @@ class Operation:
     parents: list["Operation"] = field(repr=False)
     reads_input: bool  # whether it descends from the ids
     records_gradients: bool = field(default_factory=torch.is_grad_enabled)
+
+    @property
+    def module(self) -> torch.nn.Module | None:
+        return self.location.module if self.location else None
+
+    def again(self, change: Callable[[Tensor], Tensor]) -> Any:
+        """Its result when each tensor among its arguments is changed."""
+        return self.function(*with_tensors(self.args, change), **with_tensors(self.kwargs, change))
 
     def uses(self, tensor: Tensor) -> bool:
         return any(argument is tensor for argument in tensors_in((self.args, self.kwargs)))
@@ -76,9 +94,9 @@ class Recording(TorchFunctionMode):
             parents = [self.makers[id(tensor)] for tensor in inputs if id(tensor) in self.makers]
             reads_input = any(tensor is self.ids for tensor in inputs) or any(p.reads_input for p in parents)
             values = [t.detach().clone() if t.numel() < 1e6 else t.detach() for t in outputs if self.keeps_values]
-            location = _caller(sys._getframe(1))
+            location = caller(sys._getframe(1))
             operation = Operation(
-                len(self.operations), name, location, args, kwargs, outputs, values, parents, reads_input
+                len(self.operations), name, func, location, args, kwargs, outputs, values, parents, reads_input
             )
             self.operations.append(operation)
             self.makers |= dict.fromkeys(map(id, outputs), operation)
@@ -93,23 +111,64 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _caller(frame: FrameType | None) -> str | None:
-    while frame and (frame.f_code.co_filename.startswith(_TORCH) or _is_a_mode(frame)):
+def with_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    """The same nested tuples, lists and dicts, with each tensor changed."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, Mapping) and any(True for _ in tensors_in(value)):
+        return {key: with_tensors(item, change) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(with_tensors(item, change) for item in value)
+    return value
+
+
+def caller(frame: FrameType | None) -> Location | None:
+    while frame and (is_torchs(frame) or _is_a_mode(frame)):
         frame = frame.f_back
     if not frame or frame.f_code.co_filename.startswith(_PROBE):
         return None
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    location = Location(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+    while frame and location.module is None and not frame.f_code.co_filename.startswith(_PROBE):
+        if frame.f_code.co_varnames[:1] == ("self",) and isinstance(own := frame.f_locals.get("self"), torch.nn.Module):
+            location.module = own
+        frame = frame.f_back
+    return location
+
+
+def is_torchs(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_TORCH)
 
 
 def _is_a_mode(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "__torch_function__" or frame.f_code.co_filename == f"{_PROBE}modes.py"
+    return frame.f_code.co_name == "__torch_function__" or frame.f_code.co_filename in _BYSTANDERS
 
 
-def raised_at(error: BaseException) -> str | None:
+def innermost(error: BaseException) -> TracebackType | None:
     step = error.__traceback__
     while step and step.tb_next:
         step = step.tb_next
-    return _caller(step.tb_frame) if step else None
+    return step
+
+
+def raised_at(error: BaseException) -> Location | None:
+    return caller(step.tb_frame) if (step := innermost(error)) else None
+
+
+def is_raised_on_purpose(error: BaseException) -> bool:
+    """Whether a `raise` or an `assert` outside torch made it."""
+    if not (step := innermost(error)) or step.tb_frame.f_code.co_filename.startswith((_TORCH, _PROBE)):
+        return False
+    return dis.opname[step.tb_frame.f_code.co_code[step.tb_lasti]] == "RAISE_VARARGS"
+
+
+def first_line_of(function: Callable) -> str | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return None
+    lines = enumerate(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :], code.co_firstlineno)
+    return (
+        f"{code.co_filename}:{next((n for n, line in lines if not line.lstrip().startswith('@')), code.co_firstlineno)}"
+    )
 
 
 def line_of(owner: object, pattern: str) -> str | None:

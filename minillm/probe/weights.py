@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,14 +16,19 @@ from .operations import Operation, line_of, names_in_forward, tensors_in
 from .state import is_weight, members
 
 
-def leaves(outputs: Iterable[Tensor]) -> set[Tensor]:
-    """The tensors in which a backward pass from these outputs would leave a gradient."""
+def nodes_behind(outputs: Iterable[Tensor]) -> set[Any]:
+    """The steps of a backward pass from these outputs."""
     found, stack = set(), [output.grad_fn for output in outputs if output.grad_fn]
     while stack:
         if (node := stack.pop()) not in found:
             found.add(node)
             stack += [parent for parent, _ in node.next_functions if parent]
-    return {node.variable for node in found if hasattr(node, "variable")}
+    return found
+
+
+def leaves(outputs: Iterable[Tensor]) -> set[Tensor]:
+    """The tensors in which a backward pass from these outputs would leave a gradient."""
+    return {node.variable for node in nodes_behind(outputs) if hasattr(node, "variable")}
 
 
 def leaves_used(operation: Operation) -> set[Tensor]:

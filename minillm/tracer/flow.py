@@ -67,6 +67,7 @@ class Flow(Primitives):
         self.attention: list[Softmax] = []
         self._scores: tuple[int, Axis] | None = None  # the last batched product's size and inner axis
         self._softmax: Softmax | None = None
+        self._exponentials: tuple[int, Tensor] | None = None  # where the last are stored, and which are 0
         self._complex = Axis(2)  # the real and the imaginary part
 
     def axes(self, tensor: Tensor) -> list[Axis]:
@@ -115,6 +116,10 @@ class Flow(Primitives):
         elif torch.Tag.pointwise in func.tags or name in ("cat", "masked_fill_", "copy_", "native_layer_norm"):
             for tensor in inputs:
                 self._align(self.axes(tensor), result)
+            if name in ("exp", "exp_"):
+                self._exponentials = storage(output), output == 0
+            elif name in ("div", "div_") and self._exponentials and self._exponentials[0] == storage(first):
+                self._notice_written_softmax(output, self._exponentials[1])
             if name == "cat" and all(tensor.dim() == output.dim() for tensor in inputs):
                 self.joins.append((result[named["dim"]], [self.axes(tensor)[named["dim"]] for tensor in inputs]))
         elif storage(first) == storage(output):
@@ -127,7 +132,7 @@ class Flow(Primitives):
         elif output.dim() == first.dim() and not name.startswith("new_"):
             self._align(source, result)
             if name in ("_softmax", "_safe_softmax") and first.dim() > 2 and named["dim"] in (-1, first.dim() - 1):
-                self._notice_softmax(first, output)
+                self._notice_softmax(output, first < MASKED)
 
     def _align(self, left: list[Axis], right: list[Axis]) -> None:
         """As in broadcasting: from the right, where the sizes agree."""
@@ -154,9 +159,13 @@ class Flow(Primitives):
                 self.attention.append(self._softmax)
             self._scores, self._softmax = (output.numel(), axes["j"]), None
 
-    def _notice_softmax(self, scores: Tensor, weights: Tensor) -> None:
-        if self._scores and self._scores[0] == scores.numel():
-            self._softmax = Softmax(self.module, weights, scores < MASKED, [self._scores[1]])
+    def _notice_softmax(self, weights: Tensor, mask: Tensor) -> None:
+        if self._scores and self._scores[0] == weights.numel():
+            self._softmax = Softmax(self.module, weights, mask, [self._scores[1]])
+
+    def _notice_written_softmax(self, quotient: Tensor, mask: Tensor) -> None:
+        if quotient.dim() > 2 and (quotient.sum(dim=-1) - 1).abs().max() < 0.05:
+            self._notice_softmax(quotient, mask)
 
     def _convolution(self, named: dict[str, Any], output: Tensor) -> None:
         weight, given = named["weight"], named["input"]

@@ -1,7 +1,7 @@
 """Names the axes of a watched call by the part that each played in it.
 
 Axes: B batch, T length (S and T if there are two), V vocabulary, E embedding width, H heads or a recurrent layer's
-hidden width, D head width, L recurrent layers.
+hidden width, K key and value heads, D head width, L recurrent layers.
 """
 
 from collections import defaultdict
@@ -25,13 +25,20 @@ def name_axes(run: Watcher) -> Names:
         names.give([hidden], "H", "hidden width")
         for axis in layers:
             names.give([axis], "L", "layers")
+    shared: list[list[Axis]] = []  # the factors of the heads
     for softmax in flow.attention:
         leading = atoms(flow.axes(softmax.weights)[:-2])
         if set(batch) <= set(leading) and (heads := [atom for atom in leading if atom not in of_inputs]):
             names.give(heads, "H", "heads")
+            shared += [[atom] for atom in heads if len(heads) > 1 and [atom] not in shared]
         for axis in softmax.head_widths:
             if not names.factors(axis):
                 names.give([axis], "D", "head width")
+    # If keys are repeated for groups of heads, some tensor has one factor of the heads, and the width of one, alone.
+    for entry in run.entries:
+        own = atoms(entry.axes)
+        if len(factors := [factor for factor in shared if factor[0] in own]) == 1 and len(own) > 2:
+            names.give(factors[0], "K", "key and value heads")
     for axis, pieces in flow.joins:
         names.give_sum(axis, pieces)
     # An untied output layer never meets the table. It is as wide as the vocabulary, and it comes last.

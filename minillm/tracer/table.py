@@ -9,15 +9,20 @@ from itertools import groupby
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+import torch
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
+from torch import Tensor
 
+from ..probe.guesses import MASKED
 from .frames import Entry, Shape
 
 if TYPE_CHECKING:
     from .trace import Trace
+
+LONGEST_MASK = 76
 
 
 def table(trace: "Trace") -> str:
@@ -42,6 +47,25 @@ def table(trace: "Trace") -> str:
         for renderable in [*part, ""]:
             console.print(renderable)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).strip()
+
+
+def values_of(tensor: Tensor) -> str:
+    """A mask gets a character a cell and a line a row. torch would wrap its rows, and the triangle would be lost."""
+    tensor = tensor.detach().cpu()
+    if tensor.dim() < 2 or min(tensor.shape[-2:]) < 2 or tensor.is_complex() or len(levels := tensor.unique()) != 2:
+        return str(tensor)
+    (low, high), grids = levels.tolist(), tensor.reshape(-1, *tensor.shape[-2:])
+    is_additive = high == 0 and low < MASKED
+    if not (is_additive or (low, high) == (0, 1)) or (tensor.dtype == torch.int64 and grids.size(1) != grids.size(2)):
+        return str(tensor)
+    shown = grids[:1] if (grids == grids[0]).all() else grids
+    gap = " " if 2 * grids.size(2) <= shutil.get_terminal_size().columns else ""
+    cells = shown[:LONGEST_MASK, :LONGEST_MASK, :LONGEST_MASK].tolist()
+    pictures = ["\n".join(gap.join("#" if cell else "." for cell in row) for row in grid) for grid in cells]
+    notes = [f"# is {low or high}", f". is {False if tensor.dtype == torch.bool else 0}"]
+    notes += [f"all {len(grids)} are alike"] if len(shown) == 1 < len(grids) else []
+    notes += [f"only the first {LONGEST_MASK} of each axis"] if max(shown.shape) > LONGEST_MASK else []
+    return "\n".join([", ".join(notes), "\n\n".join(pictures)])
 
 
 def _sections(rows: list[list[str]], width: int, numbers: tuple[int, ...] = ()) -> Iterator[RenderableType]:

@@ -19,7 +19,7 @@ from .axes import Names
 from .flow import is_dense
 from .frames import Shape, Watcher
 from .names import counterparts, name_axes, other_sizes, resized
-from .table import table
+from .table import table, values_of
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Trace(Mapping[str, Tensor]):
                 chosen += [(each, self[each]) for each in endings or [name]]
             except KeyError as error:
                 raise InputError(error.args[0]) from None
-        return "\n\n".join(f"{name}  {self.shape(name)}\n{value.detach()}" for name, value in chosen or self.items())
+        return "\n\n".join(f"{name}  {self.shape(name)}\n{values_of(value)}" for name, value in chosen or self.items())
 
 
 def _by_head(tensor: Tensor, batch: int) -> Tensor:

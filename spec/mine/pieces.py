@@ -1,6 +1,5 @@
 """The reader's pieces, and a record of how the claims call them."""
 
-import dis
 import inspect
 from copy import deepcopy
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from typing import Any, get_origin
 
 import torch
 from torch import Tensor, nn
+
+from minillm.probe.operations import innermost, is_raised_on_purpose
 
 from .. import parts
 from . import exercises
@@ -87,9 +88,5 @@ def code_of(piece):
 
 def stub_that_raised(error):
     """The code that says `raise NotImplementedError`. torch raises the same for other reasons."""
-    last = error.__traceback__
-    while last.tb_next:
-        last = last.tb_next
-    code = last.tb_frame.f_code
-    is_raise = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return code if isinstance(error, NotImplementedError) and is_raise else None
+    is_stub = isinstance(error, NotImplementedError) and is_raised_on_purpose(error)
+    return innermost(error).tb_frame.f_code if is_stub else None

@@ -9,16 +9,20 @@ import minillm
 from minillm.probe.crash import Crash
 
 from ..support.strategies import has_float64
-from .zoo import BROKEN, CORRECT, faulty, leaky, odd
+from .zoo import BROKEN, CORRECT, built_wrong, faulty, leaky, odd, writers
 
 QUICK = {
     *(odd.LastUnlessGivenTargets, odd.FixedLength, odd.Adder),
     *(leaky.NoMaskBehindZeros, leaky.FilledWithMinusTenThousand, leaky.AMillionthOfTheMean, leaky.OnlyTheDiagonal),
     *(faulty.DropoutAlwaysOn, faulty.TiedThroughData, faulty.SoftmaxBeforeCrossEntropy),
+    *(built_wrong.NoResidualRoundAttention, writers.TopKFilledWithZero),
 }
 NEED_FLOAT64 = {
     *(leaky.AMillionthOfTheMean, leaky.SmallLeakInBfloat16, odd.experts_in_bfloat16, odd.ExpertsThatCastToBfloat16)
 }
+# Their evidence is a batch, a line, or the call in the message.
+WITHOUT_A_SNIPPET = {"labels", "reference", "zero gradients", "positions", "padding", "generation", "sampling"}
+WITHOUT_A_SNIPPET |= {"residuals", "activations", "norms", "attention", "heads"}
 
 
 def case(build, *rest):
@@ -55,6 +59,6 @@ def test_a_fault_gets_one_failure_with_its_line_and_a_snippet_that_repeats_it(bu
     assert report.ok == (verdict == "warn" and law != "causal")
     assert not marked or report[law].location in marked, report
     assert max(map(len, str(report).splitlines())) <= 80, report
-    if verdict == "fail" and law != "labels":  # there, the counterexample is the batch itself
+    if verdict == "fail" and law not in WITHOUT_A_SNIPPET:
         with pytest.raises(Crash if "raised" in report[law].message else AssertionError):
             exec(report[law].snippet, {"minillm": minillm, "model": model})

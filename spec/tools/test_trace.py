@@ -14,6 +14,8 @@ import minillm
 from minillm import DecoderLM, InputError, LMConfig, Seq2Seq, Seq2SeqConfig, Tokenizer
 from minillm.cli import trace as command
 
+from .zoo.built_wrong import SoftmaxByHand
+
 
 def ones(*shape, device="cpu"):
     return torch.ones(shape, dtype=torch.long, device=device)
@@ -245,3 +247,27 @@ def test_axes_are_followed_through_rotary_positions():
     model = minillm.DecoderLM(minillm.LMConfig(positions="rotary"))
     traced = minillm.trace(model, torch.ones(4, 4, dtype=torch.long))
     assert traced.axes("blocks.0.attention.q") == ("B", "H", "T", "D")
+
+
+def test_the_key_and_value_heads_of_grouped_attention_have_a_name():
+    class Grouped(nn.Module):
+        def forward(self, x):
+            q, k = (x[..., :width].unflatten(-1, (-1, 4)).transpose(1, 2) for width in (24, 8))
+            return F.scaled_dot_product_attention(q, k, k, is_causal=True, enable_gqa=True)
+
+    traced = minillm.trace(Grouped(), torch.randn(3, 7, 24))
+
+    assert [traced.shape("q"), traced.shape("k")] == ["B=3 H=6 T=7 D=4", "B=3 K=2 T=7 D=4"]
+
+
+def test_a_softmax_that_is_written_by_hand_is_attention_too():
+    [attention] = minillm.trace(SoftmaxByHand(), ones(2, 5)).attention
+
+    assert attention.weights.shape == (2, 3, 5, 5)
+    assert attention.mask[0, 0].equal(torch.ones(5, 5).triu(1).bool())
+
+
+def test_a_mask_is_shown_so_that_its_triangle_is_seen():
+    shown = minillm.trace(DecoderLM(LMConfig(layers=1)), ones(1, 3)).show("mask")
+
+    assert shown.splitlines()[1:] == ["# is -inf, . is 0", ". # #", ". . #", ". . ."]

@@ -6,7 +6,7 @@ from ...errors import InputError
 from ...probe.crash import Crash
 from ...probe.leak import where_runs_part
 from ...probe.operations import Recording
-from ..law import Broken
+from ..law import Broken, Doubtful, Verdict
 from ..subject import Subject
 from ..twins import assignment, shown
 
@@ -22,10 +22,10 @@ def gap(model: Subject, ids: Tensor, ends: list[int]) -> float | None:
     try:
         return model.gap(both) if model.takes(ids) else None
     except Crash as crash:
-        if len(ends) == 1:
+        if len(ends) == 1 and model.adapter.cached:
             raise InputError(f"cached(ids, None) must return (logits, cache), but raised {crash}") from crash
-        if isinstance(crash.error, (NotImplementedError, AssertionError, ValueError)):
-            if ends == [1, 2]:  # a cache that takes no second token is none
+        if len(ends) == 1 or isinstance(crash.error, (NotImplementedError, AssertionError, ValueError)):
+            if ends == [1, 2] and model.adapter.cached:  # a cache that takes no second token is none
                 raise
             return None
         cause = "the mask is square, but with a cache there are more keys than queries."
@@ -34,8 +34,11 @@ def gap(model: Subject, ids: Tensor, ends: list[int]) -> float | None:
         raise Broken(message, crash.location, cause=cause, snippet=snippet) from crash
 
 
-def stale(model: Subject, ids: Tensor, ends: list[int], size: float) -> Broken:
-    return Broken(
+def stale(model: Subject, ids: Tensor, ends: list[int], size: float) -> Verdict:
+    """A recurrent layer's own cache is often written for one token at a time."""
+    is_recurrent = any(operation.name == "conv1d" for operation in model.profile.operations)
+    is_unforeseen = not model.adapter.cached and is_recurrent and len(ends) > 1 and ends[-1] - ends[-2] > 1
+    return (Doubtful if is_unforeseen else Broken)(
         f"fed in chunks of {_sizes(ends)} tokens, the last chunk's logits differ from one pass's by {size:.2g}",
         _cache_culprit(model, ids, ends),
         counterexample=shown(ids),

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ...probe import guesses, weights
-from ...probe.attention import PRODUCTS
+from ...probe.attention import is_softmax
 from ...probe.calls import outputs_of
 from ...probe.crash import Crash
+from ...probe.graph import FUSED_ATTENTION, PRODUCTS
 from ...probe.leak import where_it_starts, where_runs_part
 from ...probe.operations import REARRANGING, Operation, Recording
 from ..law import Broken, Doubtful, NotChecked, Verdict
@@ -41,10 +42,12 @@ def training_outputs(model: Subject, ids: Tensor, seed: int = 0) -> list[Tensor]
         raise NotChecked("the weights were made in inference mode")
     if model.profile.is_quantized:
         raise NotChecked("a quantized layer passes no gradient")
+    versions = [weight._version for weight in model.module.parameters()]
     with model.rig.call(seed), torch.enable_grad():
         outputs = outputs_of(model.convention.call(ids))
-    with suppress(Crash), torch.enable_grad():  # the law on the loss has more to say about that
-        outputs += model.losses(ids, model.others(ids))
+    if versions == [weight._version for weight in model.module.parameters()]:  # or a second call would spoil the first
+        with suppress(Crash), torch.enable_grad():  # the law on the loss has more to say about that
+            outputs += model.losses(ids, model.others(ids))
     if any(output.is_inference() for output in outputs):
         raise NotChecked("the model runs in inference mode")
     return outputs
@@ -82,11 +85,14 @@ def is_spoiled(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and tensor.numel() > 0 and not tensor.max() < math.inf
 
 
-def spoiled_output(model: Subject, ids: Tensor) -> Broken:
+def spoiled_output(model: Subject, ids: Tensor) -> Verdict:
     ids = next((row for row in ids.split(1) if model.takes(row) and is_spoiled(model.logits(row))), ids)
     ids = next((part for T in (1, 2, 4) if model.takes(part := ids[:, :T]) and is_spoiled(model.logits(part))), ids)
     cause = "a query with every key masked (padding at the start, or a masked diagonal), 0 * -inf, or an overflow."
-    return _spoiled(model, ids, cause)
+    failure, first = _spoiled(model, ids, cause), int(ids[0, 0])
+    if model.seen.openings is not None and first in set(model.profile.special_ids) - model.seen.openings:
+        return Doubtful(f"{failure}, if a row starts with {first}, as none of the script's did", failure.location)
+    return failure
 
 
 def _spoiled(model: Subject, ids: Tensor, cause: str) -> Broken:
@@ -152,3 +158,17 @@ def squeezed(model: Subject, step: Operation) -> Broken:
         cause="forward() ends in a softmax. Return the logits, and apply the softmax only to sample.",
         snippet=model.snippet("a = run.logits(run.example())", "assert (a.amax(-1) - a.amin(-1)).max() > 1"),
     )
+
+
+def unexpected_shape(model: Subject, name: str, shape: tuple[int, int], crash: Crash) -> Verdict:
+    """A window of fixed length may be a design, unless attention in a language model shows that any was meant."""
+    (rows, length), message = shape, f"{name} raised {crash}"
+    is_short = length < model.convention.length
+    if (rows == 1 and not is_short) or length == 1:
+        return Doubtful(message, crash.location, cause="squeeze() drops an axis that has the size 1 by chance.")
+    attends = any(op.name in FUSED_ATTENTION or is_softmax(op) for op in model.profile.operations)
+    cause = "a mask or a table of positions is not cut to the input's length." if is_short and attends else None
+    may_be_meant = (not attends or model.convention.call.source) if is_short else model.seen.rows == 1
+    if may_be_meant or model.seen.is_replayed:
+        return Doubtful(message, crash.location, cause=cause)
+    return Broken(message, crash.location, cause=cause, snippet=model.snippet(f"run.logits(run.tokens{shape})"))

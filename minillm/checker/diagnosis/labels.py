@@ -13,6 +13,13 @@ from ..law import Broken, NotChecked
 from ..subject import Subject
 from .losses import Loss
 
+CAUSES = {  # by how many places the labels are from their inputs
+    0: "the labels are not shifted, so the model learns to copy.",
+    1: "the labels are shifted twice: by the batches, and again by the model's loss.",
+    2: "the labels are shifted twice.",
+    -1: "the labels are shifted the wrong way, so the model learns the previous token.",
+}
+
 
 def loss_shifts(model: Subject) -> bool:
     """Whether the model, or its loss, shifts the labels itself."""
@@ -49,17 +56,14 @@ def scored(inputs: list[int], labels: list[int], shift: int) -> list[int]:
 
 
 def mislabelled(rows: list[tuple[list[int], list[int]]], row: int, t: int, shift: int) -> Broken:
-    causes = {
-        0: "the labels are not shifted, so the model learns to copy. If your loss shifts them, pass it as `loss`.",
-        1: "the labels are shifted twice: by the batches, and again by the model's loss.",
-        2: "the labels are shifted twice.",
-        -1: "the labels are shifted the wrong way, so the model learns the previous token.",
-    }
-    found = (s for s in causes if all(y[u] == x[u + s] for x, y in rows for u in scored(x, y, s)))
+    found = (s for s in CAUSES if all(y[u] == x[u + s] for x, y in rows for u in scored(x, y, s)))
     inputs, labels = rows[row]
     start = max(0, t - 1)
     return Broken(
         f"in row {row} the label at position {t} is {labels[t]}, but should be token {t + shift}, {inputs[t + shift]}",
         counterexample=f"from position {start}, inputs {inputs[start : t + 4]} have labels {labels[start : t + 4]}",
-        cause=next((causes[each] for each in found), "inputs and labels are cut, shuffled or reshaped separately."),
+        cause=next(
+            (CAUSES[each] + (" If your loss shifts them, pass it as `loss`." if not each else "") for each in found),
+            "inputs and labels are cut, shuffled or reshaped separately.",
+        ),
     )

@@ -1,6 +1,6 @@
 """Explains weights that do not learn, are not registered, or are not what they seem."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...probe import weights
 from ...probe.operations import Operation
@@ -14,8 +14,9 @@ def unreached(model: Subject, missing: dict[Tensor, str]) -> Verdict:
     if not (names := [name for weight, name in missing.items() if weight not in idle]):
         names = list(missing.values())
         cause = "a branch that was not taken, no_grad(), or an output that nothing uses. If that is meant, freeze it."
-        return Doubtful(f"no gradient reaches {_some(names)}", weights.defined_at(model.module, names[0]), cause=cause)
-    operations, location = with_gradients(model, model.example()), None
+        return Doubtful(f"no gradient reaches {some(names)}", weights.defined_at(model.module, names[0]), cause=cause)
+    operations = with_gradients(model, model.example())
+    location: str | None
     for name in names:
         if cut := weights.gradient_cut(operations, model.module.get_parameter(name)):
             location, cause = cut.location, "detach(), .data, no_grad() or argmax cuts the graph here."
@@ -26,7 +27,41 @@ def unreached(model: Subject, missing: dict[Tensor, str]) -> Verdict:
             "the layer is never called, or its result is dropped. If that is meant, freeze it.",
         )
     snippet = model.snippet(f"name = {names[0]!r}", "assert name in run.gradients(run.example())")
-    return Broken(f"no gradient reaches {_some(names)}", location, cause=cause, snippet=snippet)
+    return Broken(f"no gradient reaches {some(names)}", location, cause=cause, snippet=snippet)
+
+
+class Silence:
+    """Which rows of each matrix have had nothing but zeros for a gradient."""
+
+    def __init__(self, model: Subject) -> None:
+        self.tables = {module.weight for module in model.module.modules() if isinstance(module, nn.Embedding)}
+        self.rows: dict[Tensor, Tensor] = {}
+
+    def note(self, gradients: dict[Tensor, Tensor]) -> set[Tensor]:
+        """Returns the weights that got some."""
+        for weight, gradient in gradients.items():
+            is_zero = ~gradient.to_dense().reshape(len(weight) if weight.dim() else 1, -1).any(dim=1)
+            self.rows[weight] = self.rows.get(weight, is_zero) & is_zero
+        return {weight for weight in gradients if not self.rows[weight].all()}
+
+    def parts(self) -> list[tuple[Tensor, str]]:
+        found = []
+        for weight, rows in self.rows.items():
+            if weight.squeeze().dim() > 1 and rows.all():
+                found.append((weight, ""))
+            is_fused = weight.dim() == 2 and len(weight) == 3 * weight.size(1) and weight not in self.tables
+            if is_fused and rows.view(3, -1).all(dim=1).sum() == 1:
+                found.append((weight, "a third of "))
+        return found
+
+
+def silent(model: Subject, weight: Tensor, part: str) -> Verdict:
+    name = weights.path_of(model.module, weight) or "a weight"
+    uses = [operation for operation in model.record(model.example()) if operation.uses(weight)]
+    cause = "one of q, k and v is never used." if part else None
+    if "weight_hh" in name:
+        cause = "this recurrent layer is read after a single step, as a backward one is at the last position."
+    return Broken(f"the gradient of {part}{name} is always exactly 0", uses[0].location if uses else None, cause=cause)
 
 
 def unregistered(model: Subject, strays: set[Tensor]) -> Broken:
@@ -40,14 +75,14 @@ def unregistered(model: Subject, strays: set[Tensor]) -> Broken:
     if not paths:
         cause = "a layer is built inside forward(), or a Parameter is moved or scaled after it was made."
     return Broken(
-        f"parameters() lacks {_some(paths) if paths else 'a weight'}, so it is neither trained nor saved",
+        f"parameters() lacks {some(paths) if paths else 'a weight'}, so it is neither trained nor saved",
         location,
         cause=cause,
         snippet=model.snippet("assert None not in run.gradients(run.example())  # keyed by name"),
     )
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     return f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else names[0]
 
 

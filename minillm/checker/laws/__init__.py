@@ -6,7 +6,7 @@ or raises Broken, Doubtful (a warning) or NotChecked (it could not have failed).
 """
 
 # isort: off
-from . import flow, outputs, weights, training  # in the order of the report
+from . import flow, outputs, weights, structure, places, training, generation  # in the order of the report
 from ..law import LAWS
 
-__all__ = ["LAWS", "flow", "outputs", "training", "weights"]
+__all__ = ["LAWS", "flow", "generation", "outputs", "places", "structure", "training", "weights"]

@@ -6,7 +6,7 @@ from ...probe import guesses
 from ...probe.convention import is_written_batch_first
 from ...probe.leak import difference
 from .. import cases
-from ..diagnosis import caches, leaks
+from ..diagnosis import caches, leaks, reference
 from ..law import NotChecked, law
 from ..subject import Subject
 from ..twins import Twins
@@ -77,9 +77,9 @@ def a_prefix_gives_the_same_logits_as_the_full_run(model: Subject) -> str:
 @law("cache", follows_from=("causal", "rows", "prefix"))
 def a_cache_changes_nothing_however_the_text_is_cut(model: Subject) -> str:
     """One token at a time needs no mask, so it hides a wrong one. Several tokens after a cache do not."""
-    if model.adapter.cached is None:
-        raise NotChecked("needs an adapter with `cached`")
     model.set(shaken=True)
+    if not (model.cached or model.find_cache()):
+        raise NotChecked("needs a model that takes a cache, or an adapter with `cached`")
     lengths = []
     for ends in cases.chunkings(model):
         ids = model.tokens(min(2, model.convention.rows), ends[-1])
@@ -106,3 +106,19 @@ def a_decoder_uses_its_source(model: Subject) -> str:
         message = "changing the source moved no logit"
         raise leaks.wrong_source(model, message, "the encoder's result never reaches the decoder.", "moved[-1]")
     return "each row's logits follow its own source"
+
+
+@law("reference", follows_from=("finite",))
+def the_logits_are_those_of_the_reference(model: Subject) -> str:
+    """When weights are ported, every shape can fit while heads or rotary pairs are laid out in another order."""
+    if model.adapter.reference is None:
+        raise NotChecked("needs an adapter with `reference`")
+    with reference.subject_of(model.adapter.reference).held() as other:
+        tolerance = max(guesses.CLEARLY, model.tolerance, other.tolerance)
+        inputs = [model.tokens(model.profile.fewest_rows, length) for length in cases.some_lengths(model)]
+        if not (inputs := [ids for ids in inputs if model.takes(ids) and other.takes(ids.to(other.rig.device))]):
+            raise NotChecked("the two take no input in common")
+        for ids in inputs:
+            if failure := reference.disagreement(model, other, ids, tolerance):
+                raise failure
+    return f"on {len(inputs)} lengths, up to {inputs[-1].size(1)}"

@@ -39,6 +39,19 @@ def outputs_and_gradients_are_finite(model: Subject) -> str:
     return "on short, long, constant and padded inputs"
 
 
+@law("shapes", follows_from=("causal", "rows"))
+def any_number_of_rows_and_any_short_prompt_will_do(model: Subject) -> str:
+    """Training uses one shape. The crash comes with the last batch, or with the first prompt."""
+    rows, length = model.convention.rows, model.convention.length
+    shapes = {"two rows": (2, length), "one row": (1, length)}
+    if not (model.adapter.context or model.shifts_its_target):  # these may take just one length
+        shapes |= {f"a prompt of {T} token{'s' * (T > 1)}": (rows, T) for T in (3, 2, 1) if length > T}
+    for name, shape in shapes.items():
+        if (crash := model.crash_on(model.tokens(*shape))) and not crash.is_a_refusal:
+            raise calls.unexpected_shape(model, name, shape, crash)
+    return "one row, two rows and short prompts are taken, or refused by name"
+
+
 @law("logits")
 def outputs_are_not_already_probabilities(model: Subject) -> str:
     """Cross-entropy applies its own softmax. After another, no prediction can be confident, and the loss stalls."""

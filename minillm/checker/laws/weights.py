@@ -46,6 +46,22 @@ def every_weight_gets_a_gradient(model: Subject) -> str:
     return f"every trainable weight gets one, but for {len(missing)} in experts that no token chose"
 
 
+@law("zero gradients", follows_from=("causal", "rows", "past", "source", "finite", "gradients", "attention"))
+def no_matrix_has_a_gradient_of_exactly_zero(model: Subject) -> str:
+    """It is in use, but what it multiplies is always 0, or its result is. Part of a fused matrix may be idle too."""
+    model.set(shaken=True, training=True)
+    silent, reached = explain.Silence(model), []
+    for seed, ids in enumerate(cases.varied_inputs(model)):
+        reached.append(silent.note(calls.backward(model, ids, seed)))
+        if not silent.parts():
+            return "every matrix gets some"
+    optional = weights.optional(model.module, reached, model.profile.operations)
+    for weight, part in silent.parts():
+        if weight not in optional:
+            raise explain.silent(model, weight, part)
+    return "every matrix gets some, but for experts that no token chose"
+
+
 @law("ties")
 def a_tie_is_one_parameter_and_not_a_copy(model: Subject) -> str:
     """A copy of the embedding looks tied until the first step of training."""

@@ -87,6 +87,7 @@ class Talkative(Tiny):
 @correct
 class FixedLength(Tiny):
     def embed(self, ids):
+        assert ids.size(1) == self.context, "it takes whole windows only"
         return self.embedding(ids) + self.positions.weight.expand(len(ids), *ids.shape[1:], E)
 
 
@@ -95,7 +96,9 @@ class InChunksOfEight(Tiny):
     context = 32
 
     def forward(self, ids):
-        return self.logits(ids.unflatten(1, (-1, 8)).flatten(1))
+        if ids.size(1) % 8:
+            raise ValueError("the length must be a multiple of 8")
+        return self.logits(ids)
 
 
 @correct
@@ -117,7 +120,9 @@ class Experts(Tiny):
     def build(self):
         self.layer = nn.Linear(E, 4)
         self.layer.bias.data[-1] = -100
-        self.branches = nn.ModuleList(nn.Sequential(nn.Linear(E, 64), nn.Dropout(), nn.Linear(64, E)) for _ in range(4))
+        self.branches = nn.ModuleList(
+            nn.Sequential(nn.Linear(E, 64), nn.GELU(), nn.Dropout(), nn.Linear(64, E)) for _ in range(4)
+        )
 
     def feed(self, x):
         weight, choice = self.layer(x).softmax(-1).max(-1, keepdim=True)

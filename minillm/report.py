@@ -1,6 +1,5 @@
 """What the checker found, as data and as plain text."""
 
-import linecache
 import textwrap
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,6 +17,8 @@ class Result:
     cause: str | None = None  # the usual one, which may not be this model's
     snippet: str | None = None  # fails in the same way, given `model`: whatever was passed to `check`
     crashed: bool = False  # it is not checked because the model raised
+    module: str | None = None  # the one that was running at `location`
+    line: str | None = None  # the source there
 
     @property
     def ok(self) -> bool:
@@ -29,9 +30,10 @@ class Result:
         if self.counterexample:
             parts.append(_wrapped(f"Smallest input found: {self.counterexample}"))
         if self.location:
-            file, _, line = self.location.rpartition(":")
-            parts.append(f"  At {_short(self.location)}")
-            parts.append(_wrapped(linecache.getline(file, int(line)).strip(), "      ", "          "))
+            place, inside = f"  At {_short(self.location)}", f"in {self.module}" if self.module else ""
+            fits = len(place + inside) + 2 <= WIDTH
+            parts += [f"{place}, {inside}"] if inside and fits else [place, _wrapped(inside, "    ")]
+            parts.append(_wrapped(self.line or "", "      ", "          "))
         if self.cause:
             parts.append(_wrapped(f"Usual cause: {self.cause}"))
         if self.snippet:
@@ -44,6 +46,7 @@ class Report:
     model: str
     inferred: str
     results: tuple[Result, ...]
+    description: str = ""  # what the model is made of
 
     @property
     def ok(self) -> bool:
@@ -58,20 +61,31 @@ class Report:
 
     def as_dict(self) -> dict:
         results = [asdict(result) for result in self.results]
-        return {"model": self.model, "ok": self.ok, "inferred": self.inferred, "results": results}
+        facts = {"model": self.model, "ok": self.ok, "inferred": self.inferred, "description": self.description}
+        return facts | {"results": results}
+
+    def _laws(self, verdict: str) -> list[Result]:
+        return [result for result in self.results if result.verdict == verdict]
 
     def __repr__(self) -> str:
-        details = [result for verdict in ("warn", "fail") for result in self.results if result.verdict == verdict]
-        details[:0] = [result for result in self.results if result.crashed][:1]  # the others are likely the same
-        table = [
-            _wrapped("see below" if r in details else r.message, f"{r.verdict:<12}{r.law:<16}", " " * 28)
-            for r in self.results
+        """Findings first. The last line says what was not checked, so that "ok" is not read as "right"."""
+        unconfirmed = [result for result in self._laws("not checked") if not result.ok]
+        findings = [*self._laws("fail"), *self._laws("warn"), *unconfirmed[:1]]  # further crashes are likely the same
+        problem = f"{_names(unconfirmed)} could not be confirmed"
+        problem = f"failed {_names(self._laws('fail'))}" if self._laws("fail") else problem
+        verdict = f"ok, {len(self._laws('pass'))} laws held" if self.ok else f"NOT OK, {problem}"
+        unchecked = ", ".join([*(result.law for result in self._laws("not checked")), "and whether it learns well"])
+        lines = [
+            f"Inferred: {self.inferred}",
+            *([f"{self.model} is: {self.description}."] if self.description else []),
+            f"{self.model}: {verdict}",
+            f"Not checked: {unchecked}.",
         ]
-        failed = ", ".join(result.law for result in self.results if result.verdict == "fail")
-        unconfirmed = ", ".join(result.law for result in self.results if not result.ok)
-        problem = f"failed {failed}" if failed else f"{unconfirmed} could not be confirmed"
-        summary = _wrapped(f"{self.model}: " + ("ok" if self.ok else f"NOT OK, {problem}"), "")
-        return "\n\n".join([_wrapped(f"Inferred: {self.inferred}", ""), "\n".join(table), *map(str, details), summary])
+        return "\n\n".join([*map(str, findings), "\n".join(_wrapped(line, "") for line in lines)])
+
+
+def _names(results: list[Result]) -> str:
+    return ", ".join(result.law for result in results)
 
 
 def _wrapped(text: str, first: str = "  ", later: str = "    ") -> str:

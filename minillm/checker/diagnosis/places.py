@@ -1,0 +1,136 @@
+"""Pads a model's input, and finds where positions come in."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...probe import guesses, sublayers, weights
+from ...probe.crash import Crash
+from ...probe.leak import difference, where_runs_part
+from ...probe.operations import Operation, Recording
+from ...probe.sublayers import Attention
+from ..anatomy import Anatomy
+from ..law import Broken, Doubtful, Verdict
+from ..subject import NOTHING, Subject
+
+
+def order_of_the_source_matters(model: Subject) -> bool:
+    sources = model.convention.call.sources(ids := model.example())
+    place = next((place for place in range(1, sources.size(1)) if sources[0, place] != sources[0, 0]), None)
+    if place is None:
+        return True
+    swapped = sources.clone()
+    swapped[:, [0, place]] = sources[:, [place, 0]]
+    before, after = (model.logits_given(ids, each) for each in (sources, swapped))
+    may_forget = Anatomy.of(model).recurrent or not Anatomy.of(model).layers
+    return bool(may_forget or difference(before, after, model.tolerance / 10))
+
+
+def _after_the_entrances(anatomy: Anatomy, attention: Attention) -> list[Operation]:
+    return anatomy.graph.before([attention.mixing], lambda operation: not anatomy.graph.is_projection(operation))
+
+
+def first_unsteady(anatomy: Anatomy, attention: Attention) -> Operation:
+    steps = _after_the_entrances(anatomy, attention)
+    return next((op for op in steps if not sublayers.is_steady(op.values[0], anatomy.length)), attention.softmax)
+
+
+def learns_positions(anatomy: Anatomy, attention: Attention) -> bool:
+    """Whether a weight acts on the scores once they vary, as a table of positions or a gain after the rotation does."""
+    start = first_unsteady(anatomy, attention)
+    later = [op for op in _after_the_entrances(anatomy, attention) if op.index >= start.index]
+    later += [op for step in later for p in step.parents if not p.reads_input for op in p.ancestors(bool)]
+    return any(isinstance(x, nn.Parameter) and x.requires_grad for op in later for x in weights.leaves_used(op))
+
+
+def padding_id(model: Subject, configs: bool = False) -> int | None:
+    """The id that the model names as padding."""
+    holders = [*model.module.modules(), *(getattr(model.module, name, None) for name in guesses.CONFIGS if configs)]
+    settings = (item for holder in holders for item in getattr(holder, "__dict__", {}).items())
+    named = (value for name, value in settings if guesses.PADDING_ID.fullmatch(name.lower()) and type(value) is int)
+    return next((value for value in named if 0 <= value < model.profile.vocabulary), None)
+
+
+class Padded:
+    """Padding goes after a decoder's source, or else before the ids: after those, the causal mask hides it anyway."""
+
+    def __init__(self, model: Subject) -> None:
+        self.model, call = model, model.convention.call
+        self.in_source, self.names = bool(call.source), call.signature.parameters
+        self.ids = model.example()[:2, : None if self.in_source else max(1, model.convention.length - 2)]
+        self.pad = padding_id(model, configs=not self.in_source)
+        self.pad = model.seen.source_padding if self.pad is None else self.pad
+        self.mask_name = next((name for name in self.names if guesses.PADDING_MASK.fullmatch(name)), None)
+        if self.mask_name and not self._finds_polarity():
+            self.mask_name = None
+        self.is_possible = bool(self.mask_name) or (self.in_source and self.pad is not None and self._runs(2))
+
+    def _finds_polarity(self) -> bool:
+        """A mask that hides nothing must change nothing. If either sense passes that, the one that works is meant."""
+        fitting = []
+        for real in (1, True, False):  # what the mask holds for a token that is no padding
+            self.real = real
+            runs = self._runs(0) and self._runs(2) and self.model.takes(self.ids) and not self.logits(0).isnan().any()
+            if runs and not difference(self.logits(0), self.model.logits(self.ids), self.model.tolerance):
+                if not self.leakage():
+                    return True
+                fitting.append(real)
+        self.real = fitting[0] if fitting else 1
+        return bool(fitting)
+
+    def leakage(self) -> float:
+        return difference(self.logits(2), self.logits(2, other=True), self.model.tolerance)
+
+    def _runs(self, count: int) -> bool:
+        with suppress(Crash):
+            return self.logits(count) is not None
+        return False
+
+    def logits(self, count: int, other: bool = False, around: Any = NOTHING) -> Tensor:
+        """Of the real tokens, with `count` pads. With `other`, the mask hides ordinary tokens instead."""
+        model = self.model
+        text = model.convention.call.sources(self.ids) if self.in_source else self.ids
+        pads = text.new_full((len(text), count), self.pad or 0)
+        parts = [text[:, :1].expand_as(pads) if other else pads, text]
+        is_real = [torch.zeros_like(pads), torch.ones_like(text)]
+        padded, mask = (torch.cat(each[::-1] if self.in_source else each, dim=1) for each in (parts, is_real))
+        given = {self.mask_name: mask if type(self.real) is int else mask == int(self.real)} if self.mask_name else {}
+        if self.in_source:
+            return model.logits_given(self.ids, padded, around, **given)
+        if guesses.POSITIONS in self.names:  # such a model leaves them to its caller
+            given[guesses.POSITIONS] = (mask.cumsum(dim=1) - 1).clamp(min=0) + self._first_position()
+        return model.logits_given(padded, None, around, **given)[:, -text.size(1) :]
+
+    def _first_position(self) -> int:
+        """RoBERTa's start after its padding id."""
+        tables = [op for op in self.model.profile.operations if op.name == "embedding" and op.args[0].numel()]
+        counting = [op.args[0].flatten() for op in tables if op.args[1] is not self.model.profile.table]
+        return next((int(x[0]) for x in counting if len(x) > 1 and x[1] == x[0] + 1 and self.pad == x[0] - 1), 0)
+
+    def leak(self, size: float) -> Verdict:
+        runs = [Recording(self.ids), Recording(self.ids)]
+        for other, recording in enumerate(runs):
+            self.logits(2, bool(other), recording)
+        length = self.ids.size(1) + 2 if not self.in_source else len(self.model.convention.call.source or ()) + 2
+        real = slice(None, -2) if self.in_source else slice(2, None)
+
+        def real_part(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor] | None:
+            index = tuple(real if size == length else slice(None) for size in a.shape)
+            return (a[index], b[index]) if real in index and a.shape == b.shape else None
+
+        culprit = where_runs_part(runs[0].operations, runs[1].operations, real_part, self.model.tolerance)
+        message = f"tokens that `{self.mask_name}` hides move the other tokens' logits by {size:.2g}"
+        if not Anatomy.of(self.model).attentions or culprit.name in ("conv1d", "cumsum"):
+            return Doubtful(message, culprit.location, cause="a recurrent layer reads them all. Pad on the right.")
+        return Broken(message, culprit.location, cause="the mask is not handed on to every attention, or is inverted.")
+
+    def shift(self, size: float) -> Verdict:
+        if self.in_source:
+            found = Anatomy.of(self.model).attentions
+            message = f"padding after the source, id {self.pad}, moves the logits by {size:.2g}"
+            cause = "the encoder reads it, or attention gives it a share. Mask it, or always pad to one length."
+            return Doubtful(message, found[0].softmax.location if found else None, cause=cause)
+        cause = "positions are counted from the first pad, not from the first token. Count them from the mask."
+        return Doubtful(f"two pads before a text move its logits by {size:.2g}", cause=cause)

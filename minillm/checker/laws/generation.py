@@ -1,0 +1,35 @@
+"""What `generate` must write. It is tried on logits that are fixed or sharpened, so that its draws can be foreseen."""
+
+from ...probe.crash import Crash
+from ..diagnosis import generation
+from ..law import Broken, NotChecked, law
+from ..subject import Subject
+
+
+@law("generation", follows_from=("causal", "rows", "prefix", "cache", "logits", "finite", "shapes"))
+def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject) -> str:
+    """Any token looks plausible in an untrained model's text, and a trained one merely seems a little worse."""
+    writer = generation.writer_of(model)
+    generation.require_best_tokens(writer, writer.prompts(writer.rows), 4)
+    if prompt := generation.prompt_that_fills_the_context(writer):
+        try:
+            generation.require_best_tokens(writer, writer.prompts(1, prompt), 4)
+        except Crash as crash:
+            if not crash.is_a_refusal:
+                message = f"past the context of {model.profile.context}, `generate` raised {crash}"
+                raise Broken(message, writer.location, cause="the text is not cropped to its latest tokens.") from crash
+    if writer.rows > 1 and writer.names["eos_token_id"]:
+        generation.require_separate_ends(writer)
+    return "it writes as many of the best tokens as were asked for" + (", also past the context" if prompt else "")
+
+
+@law("sampling", follows_from=("generation", "logits", "finite"))
+def draws_follow_temperature_top_k_and_top_p(model: Subject) -> str:
+    """One option is varied at a time. All the logits are negative, so that a fill of 0 for a dropped token shows."""
+    draws = generation.Draws(generation.writer_of(model))
+    if not (settings := draws.settings()):
+        raise NotChecked("`generate` does not sample")
+    for setting in settings:
+        if failure := draws.mismatch(**setting):
+            raise failure
+    return f"under {len(settings)} settings"

@@ -1,0 +1,67 @@
+"""Where a token stands must matter, and padding must not."""
+
+from ...probe import guesses, sublayers
+from ...probe.leak import difference
+from ..anatomy import Anatomy, by_distance
+from ..diagnosis import losses, places
+from ..law import Broken, Doubtful, NotChecked, law
+from ..subject import Subject
+
+
+@law("positions", follows_from=("causal", "rows", "past", "finite"))
+def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) -> str:
+    """Attention sees its keys as a bag. On one token repeated, only positions can make two places differ."""
+    anatomy = Anatomy.of(model, repeated=True)
+    if model.convention.call.source and not places.order_of_the_source_matters(model):
+        raise Doubtful("swapping two tokens of the source moves no logit", cause="the encoder gets no positions.")
+    if not (among_the_ids := list(filter(anatomy.is_among_the_ids, anatomy.attentions))):
+        raise NotChecked("no self-attention was found")
+    noise = max(guesses.CLEARLY, 10 * model.tolerance)
+    for attention in anatomy.steady:
+        if not sublayers.is_steady(attention.values, anatomy.length):
+            start = places.first_unsteady(anatomy, attention)
+            raise Doubtful("the values vary with position", start.location, cause="v is rotated as well as q and k.")
+        scores = by_distance(attention)
+        drift = (scores[..., 1:, 1:] - scores[..., :-1, :-1]).nan_to_num().abs().max()
+        if drift > noise * (1 + scores.nan_to_num().abs().max()) and not places.learns_positions(anatomy, attention):
+            message = f"two tokens' score changes by {drift:.2g} when both move one place on"
+            cause = "the angles pair the features in one way and the rotation in another, or q and k turn differently."
+            raise Broken(message, places.first_unsteady(anatomy, attention).location, cause=cause)
+    if anatomy.steady == among_the_ids and all(by_distance(a).nan_to_num().abs().max() < noise for a in anatomy.steady):
+        cause = "positions are left out, are all the same, or run along another axis, such as the heads."
+        raise Doubtful(
+            "no attention can tell one position from another", among_the_ids[0].softmax.location, cause=cause
+        )
+    return "scores depend only on distance" if anatomy.steady else "they are in attention's input"
+
+
+@law("padding", follows_from=("causal", "rows", "finite", "positions"))
+def what_a_mask_hides_moves_no_logit(model: Subject) -> str:
+    """Which texts share a batch decides how much padding each gets, so none of it may show in the result."""
+    model.set(shaken=True)
+    padded = places.Padded(model)
+    if not padded.is_possible:
+        raise NotChecked("the model takes no padding mask" + (", and shows no padding id" if padded.in_source else ""))
+    if padded.mask_name and (size := padded.leakage()):
+        raise padded.leak(size)
+    if size := difference(padded.logits(0), padded.logits(2), max(model.tolerance, guesses.DOUBTFUL)):
+        raise padded.shift(size)
+    return "neither what it holds nor its length matters"
+
+
+@law("padded loss", follows_from=("loss",))
+def padding_carries_no_loss(model: Subject) -> str:
+    """It is easy to predict, so the loss looks better than it is. Only a warning: the batches may ignore it instead."""
+    pad, call = places.padding_id(model, configs=True), model.convention.call
+    if pad is None or set(guesses.USUALLY_UNSHIFTED) <= call.signature.parameters.keys():  # there it is -100
+        raise NotChecked("the model names no padding id for its labels")
+    loss = losses.Loss(model)
+    if not (loss.reads_labels and (fit := loss.as_cross_entropy())):
+        raise NotChecked("the loss takes no labels that could be padded")
+    labels = loss.labels[0].clone()
+    labels[:, 2:] = pad
+    with_padding = fit.scale * losses.cross_entropy(loss.logits, labels, fit.shift).mean() + fit.extra
+    if abs(loss(labels) - with_padding) < 10 * loss.tolerance:
+        cause = f"the loss lacks ignore_index={pad}."
+        raise Doubtful(f"labels that are padding, id {pad}, count in the loss", loss.location, cause=cause)
+    return f"labels of {pad} are ignored"

@@ -1,0 +1,89 @@
+"""Lines a step's labels up with the ids that its model read."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..operations import Operation
+from .invocations import Invocation
+from .scoring import UNSCORED, Scoring
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The first three are (B, T)."""
+
+    ids: Tensor
+    labels: Tensor
+    ignored: Tensor
+    read: list[Tensor]  # the ids as the model got them: one tensor, or one a step
+
+    def share(self, shift: int) -> float:
+        """Of the labels that count, those that are the id `shift` places on. Padding would agree with any shift."""
+        T = self.ids.size(1)
+        places = torch.arange(max(0, -shift), min(T, T - shift))
+        labels, ids = self.labels[:, places], self.ids[:, places + shift]
+        counts = (labels != UNSCORED) & ~trailing_runs(self.labels)[:, places]
+        counts &= ~trailing_runs(self.ids)[:, places + shift] & (self.labels[:, places + shift] != UNSCORED)
+        return float((labels == ids)[counts].float().mean()) if counts.sum() > 2 else 0.0
+
+
+def trailing_runs(rows: Tensor) -> Tensor:
+    """Where a row's last id has begun to repeat to its end, if it stands there at least twice."""
+    is_last = (rows == rows[:, -1:]).flip(1).cumprod(dim=1).flip(1).bool()
+    return is_last & (is_last.sum(dim=1, keepdim=True) > 1)
+
+
+def as_ids(x: Tensor) -> Tensor | None:
+    """Whole numbers, or the places of the ones in one-hot rows."""
+    if not x.is_floating_point():
+        return None if x.dtype == torch.bool else x
+    is_one_hot = x.dim() > 1 and x.size(-1) > 2 and ((x == 0) | (x == 1)).all() and (x.sum(dim=-1) == 1).all()
+    return x.argmax(dim=-1) if is_one_hot else None
+
+
+def _lookups(operations: list[Operation], invocations: list[Invocation]) -> Iterator[tuple[int, object, Tensor]]:
+    """When ids were read, by what, and the ids."""
+    for operation in operations:
+        if operation.name in ("embedding", "one_hot") and operation.args:
+            yield operation.index, id(operation.args[1]) if operation.name == "embedding" else None, operation.args[0]
+        elif operation.name == "getitem" and isinstance(operation.args[0], torch.nn.Parameter):
+            if isinstance(operation.args[1], Tensor):
+                yield operation.index, id(operation.args[0]), operation.args[1]
+    for invocation in invocations:
+        for x in invocation.inputs:
+            if x.is_floating_point() and not x.requires_grad and (ids := as_ids(x)) is not None:
+                yield invocation.start, invocation.module, ids
+
+
+def alignments(scoring: Scoring, operations: list[Operation], invocations: list[Invocation]) -> Iterator[Alignment]:
+    """Every way in which the heads' positions could be those of some ids: by any table, along either axis."""
+    by_reader = defaultdict(list)
+    for index, reader, ids in _lookups(operations, invocations):
+        by_reader[reader].append((index, ids))
+    for lookups in by_reader.values() if scoring.labels else ():
+        read = []
+        for head, labels in zip(scoring.heads, scoring.labels, strict=True):
+            read += [ids for index, ids in lookups if index <= head.index and ids.numel() == labels.numel()][-1:]
+        if len(read) > 1 and len(read) == len(scoring.heads) and len({ids.numel() for ids in read}) == 1:
+            ids, labels, ignored = (_side_by_side(steps) for steps in (read, scoring.labels, scoring.ignored))
+            yield Alignment(ids, labels, ignored, read)
+        elif len(read) == len(scoring.heads) == 1:
+            yield from _of_one_head(read[0], scoring.labels[0], scoring.ignored[0])
+
+
+def _side_by_side(steps: list[Tensor]) -> Tensor:
+    return torch.stack([step.cpu().flatten() for step in steps], dim=1)
+
+
+def _of_one_head(read: Tensor, labels: Tensor, ignored: Tensor) -> Iterator[Alignment]:
+    ids = torch.atleast_2d(read.cpu() if read.dim() < 3 else read.cpu().squeeze())
+    for is_turned in (False, True) if ids.dim() == 2 else ():
+        shape = ids.shape[::-1] if is_turned else ids.shape
+        if labels.dim() != 2 or labels.shape == shape or 1 in labels.shape:
+            grids = [ids, *(x.view(shape).T if is_turned else x.view(shape) for x in (labels, ignored))]
+            yield Alignment(grids[0], grids[1], grids[2], [read])
+            yield Alignment(grids[0].T, grids[1].T, grids[2].T, [read])

@@ -1,0 +1,29 @@
+"""Has Linux refuse this thread, and all that it starts, any write outside some folders. It cannot be undone."""
+
+import ctypes
+import os
+import struct
+import sys
+from pathlib import Path
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # Landlock's system calls, from linux/landlock.h
+_ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
+_WRITE, _REMOVE_OR_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
+
+
+def allow_writing_only_in(folders: list[Path]) -> None:
+    """This catches what goes behind Python's back. It does nothing on a system without Landlock."""
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    if (version := libc.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)) < 2:  # the first forbids moving files at all
+        return
+    rights = _WRITE | _REMOVE_OR_MAKE | _REFER | (_TRUNCATE if version > 2 else 0)
+    ruleset = libc.syscall(_CREATE_RULESET, struct.pack("Q", rights), 8, 0)
+    for folder in filter(Path.is_dir, [*folders, Path("/dev"), Path("/proc")]):
+        descriptor = os.open(folder, os.O_PATH)
+        libc.syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
+        os.close(descriptor)
+    libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    libc.syscall(_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)

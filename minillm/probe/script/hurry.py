@@ -1,0 +1,57 @@
+"""Gets a script to its training sooner, and on a machine without a GPU."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..operations import tensors_in
+
+SLOW = 0.02  # seconds
+
+
+@contextmanager
+def evaluations_shortened() -> Iterator[None]:
+    """Many scripts score hundreds of batches at step 0. After two slow ones of a shape, the last result is reused."""
+    call, thread = nn.Module.__call__, threading.get_ident()
+    results: dict[tuple, list] = {}
+    is_inside = False
+
+    def shortened(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_inside
+        if is_inside or torch.is_grad_enabled() or threading.get_ident() != thread:
+            return call(module, *args, **kwargs)
+        known = results.setdefault((module, *(x.shape for x in tensors_in((args, kwargs)))), [])
+        if len(known) == 2:
+            return known[-1]
+        is_inside, start = True, time.perf_counter()
+        try:
+            result = call(module, *args, **kwargs)
+        finally:
+            is_inside = False
+        if time.perf_counter() - start > SLOW:
+            known.append(result)
+        return result
+
+    with patch.object(nn.Module, "__call__", shortened):
+        yield
+
+
+class WithoutGpu(TorchFunctionMode):
+    """Reads "cuda" as "cpu"."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.cuda, Tensor.pin_memory):
+            return args[0]
+        keywords = {name: _on_cpu(value) for name, value in (kwargs or {}).items() if name != "pin_memory"}
+        return func(*map(_on_cpu, args), **keywords)
+
+
+def _on_cpu(value: Any) -> Any:
+    return "cpu" if isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps")) else value

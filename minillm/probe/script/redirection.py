@@ -1,0 +1,199 @@
+"""Sends a program's file operations through a `Shadow`, so that it changes no file of the user's."""
+
+import errno
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from .shadow import Shadow
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# The functions that take a path, and at which place. Those of other libraries open it behind Python's back.
+READERS = dict.fromkeys(["os.stat", "os.lstat", "os.access", "os.chdir", "os.readlink", "os.listxattr"], 0)
+READERS |= dict.fromkeys(["safetensors.safe_open", "safetensors.torch.safe_open"], 0)
+READERS |= {"tokenizers.Tokenizer.from_file": 0, "torch.jit.load": 0}
+CHANGERS = dict.fromkeys(["os.mkdir", "os.chmod", "os.chown", "os.utime", "os.truncate", "os.setxattr"], 0)
+CHANGERS |= {"os.symlink": 1, "sqlite3.connect": 0}
+WRITERS = dict.fromkeys(["torch.save", "torch.jit.save", "torch.jit.ScriptModule.save", "tokenizers.Tokenizer.save"], 1)
+WRITERS |= dict.fromkeys(["safetensors.serialize_file", "safetensors.torch.serialize_file"], 1)
+_PATH_KEYWORDS = ("path", "file", "f", "filename", "database")
+
+
+def cache_folders(*protected: Path) -> list[Path]:
+    """Where libraries keep their downloads, which are worth keeping."""
+    named = [os.environ.get(name) for name in ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")]
+    folders = [Path(folder).expanduser().resolve() for folder in ["~/.cache", *named] if folder]
+    return [folder for folder in folders if not any(path.resolve().is_relative_to(folder) for path in protected)]
+
+
+class Redirection:
+    def __init__(self, shadow: Shadow) -> None:
+        self.shadow, self.own = shadow, threading.local()
+
+    def replacement(self, original: Callable, handle: Callable, place: int = 0) -> Callable:
+        """`handle(call, real, arguments)` does the work. `call(path)` is the original, on that path."""
+
+        @wraps(original, updated=())
+        def redirected(*args: Any, **kwargs: Any) -> Any:
+            key = None if len(args) > place else next(filter(kwargs.__contains__, _PATH_KEYWORDS), None)
+            path = kwargs[key] if key else args[place] if len(args) > place else "."
+            is_path = isinstance(path, str | bytes | os.PathLike) and path not in ("", ":memory:")
+            if getattr(self.own, "busy", False) or not is_path or kwargs.get("dir_fd") is not None:
+                return original(*args, **kwargs)
+
+            def call(other: Path | None) -> Any:
+                if other is None:
+                    return original(*args, **kwargs)
+                if key:
+                    return original(*args, **kwargs | {key: str(other)})
+                return original(*args[:place], str(other), *args[place + 1 :], **kwargs)
+
+            self.own.busy = True
+            try:
+                return handle(call, path, *args[place + 1 :], **{k: v for k, v in kwargs.items() if k != key})
+            finally:
+                self.own.busy = False
+
+        return redirected
+
+    def read(self, call: Callable, path: Any, *_: Any, follow: bool = True, **__: Any) -> Any:
+        real = None if self.shadow.is_empty else self.shadow.real(path, follow)
+        if real is None or (self.shadow.current(real) == real and os.path.lexists(path)):
+            return call(None)
+        try:
+            return call(self.shadow.current(real))
+        except FileNotFoundError as error:
+            error.filename = os.fspath(path)
+            raise
+
+    def write(self, call: Callable, path: Any, *_: Any, keep: bool = True, **__: Any) -> Any:
+        real = self.shadow.real(path)
+        return call(real and self.shadow.writable(real, keep))
+
+    def open(self, call: Callable, path: Any, mode: str = "r", *_: Any, opener: Any = None, **__: Any) -> Any:
+        if opener:  # it calls os.open itself
+            self.own.busy = False
+            return call(None)
+        return self.write(call, path, keep="w" not in mode) if set(mode) & set("wax+") else self.read(call, path)
+
+    def open_descriptor(self, call: Callable, path: Any, flags: int, *_: Any, **__: Any) -> Any:
+        return self.write(call, path, keep=not flags & os.O_TRUNC) if flags & _WRITING else self.read(call, path)
+
+    def remove(self, call: Callable, path: Any, ignore_errors: bool = False, *_: Any, **__: Any) -> None:
+        with suppress(OSError) if ignore_errors else suppress():
+            self.shadow.remove(real) if (real := self.shadow.real(path, follow=False)) else call(None)
+
+    def remove_folder(self, call: Callable, path: Any, **_: Any) -> None:
+        if (real := self.shadow.real(path)) and self.shadow.entries(real):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), os.fspath(path))
+        self.remove(call, path)
+
+    def move(self, call: Callable, source: Any, target: Any, **_: Any) -> None:
+        old, new = (self.shadow.real(path, follow=False) for path in (source, target))
+        if old and new:
+            self.shadow.move(old, new)
+        elif old:  # as between two disks; `shutil.move` then copies
+            raise OSError(errno.EXDEV, os.strerror(errno.EXDEV), os.fspath(source))
+        else:
+            os.replace(source, self.shadow.writable(new, keep=False) if new else target)
+
+    def scan(self, call: Callable, path: Any) -> Any:
+        if self.shadow.is_empty or not (real := self.shadow.real(path)):
+            return call(None)
+        return _Entries(_Entry(entry, os.path.join(path, entry.name)) for entry in self.shadow.entries(real))
+
+    def names(self, call: Callable, path: Any) -> list:
+        real = None if self.shadow.is_empty else self.shadow.real(path)
+        return [entry.name for entry in self.shadow.entries(real)] if real else call(None)
+
+    def replacements(self) -> Iterator[tuple[str, Callable, int]]:
+        for name, place in READERS.items():
+            yield name, partial(self.read, follow=name not in ("os.lstat", "os.readlink")), place
+        yield from ((name, self.write, place) for name, place in CHANGERS.items())
+        yield from ((name, partial(self.write, keep=False), place) for name, place in WRITERS.items())
+        handles: dict[str, Callable] = {
+            "builtins.open io.open tarfile.bltn_open bz2._builtin_open": self.open,
+            "os.open": self.open_descriptor,
+            "os.remove os.unlink shutil.rmtree": self.remove,
+            "os.rmdir": self.remove_folder,
+            "os.rename os.replace": self.move,
+            "os.scandir": self.scan,
+            "os.listdir": self.names,
+        }
+        yield from ((name, handle, 0) for names, handle in handles.items() for name in names.split())
+
+
+class _Entry:
+    """A directory's entry, under the path by which it was asked for."""
+
+    def __init__(self, entry: os.DirEntry, path: str) -> None:
+        self.entry, self.path = entry, path
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.entry, name)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+class _Entries(ExitStack):
+    def __init__(self, entries: Iterator[_Entry]) -> None:
+        super().__init__()
+        self.entries = iter(list(entries))
+
+    def __iter__(self) -> "_Entries":
+        return self
+
+    def __next__(self) -> _Entry:
+        return next(self.entries)
+
+
+def _is_asked_by_the_user() -> bool:
+    """Libraries start harmless helpers, such as `ldconfig`."""
+    frame: Any = sys._getframe(2)
+    while frame.f_globals.get("__name__") in ("os", "subprocess"):
+        frame = frame.f_back
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in sys.stdlib_module_names and "site-packages" not in frame.f_code.co_filename
+
+
+def _skip(command: Any) -> int:
+    words = command if isinstance(command, str) else shlex.join(map(str, command))
+    print(f"skipped the command: {words}", file=sys.stderr)
+    return 0
+
+
+@contextmanager
+def files_kept(scratch: Path, *protected: Path) -> Iterator[None]:
+    """Inside, writes land in the scratch folder, and the user's own shell commands are skipped."""
+    redirection = Redirection(Shadow(scratch.resolve(), [scratch.resolve(), *cache_folders(*protected)]))
+    start = subprocess.Popen.__init__
+
+    def start_unless_the_users(self: subprocess.Popen, args: Any, *more: Any, **options: Any) -> None:
+        if _is_asked_by_the_user():
+            _skip(args)
+            args, options = [sys.executable, "-c", ""], options | {"shell": False, "cwd": None}
+        start(self, args, *more, **options)
+
+    with ExitStack() as stack:
+        found = []
+        for name, handle, place in redirection.replacements():
+            with suppress(ImportError, AttributeError):  # not installed, or not on this system
+                found.append((name, redirection.replacement(patch(name).get_original()[0], handle, place)))
+        stack.callback(os.chdir, os.getcwd())
+        for name, replacement in found:
+            stack.enter_context(patch(name, replacement))
+        stack.enter_context(patch("os.system", _skip))
+        stack.enter_context(patch.object(subprocess.Popen, "__init__", start_unless_the_users))
+        stack.enter_context(patch.object(tempfile, "tempdir", str(scratch)))
+        stack.enter_context(patch.object(sys, "dont_write_bytecode", True))
+        yield

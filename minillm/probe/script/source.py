@@ -1,0 +1,118 @@
+"""A script or a notebook, as top-level statements that can be run one at a time."""
+
+import __future__
+
+import ast
+import json
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from traceback import extract_tb
+from types import CodeType, ModuleType
+from unittest.mock import MagicMock
+
+from ...errors import InputError
+from ..crash import one_line
+
+_SHELL_OR_MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(!(?!=)|%[A-Za-z%]|\?|[\w.]+\?+\s*$|(pip|conda|cd|ls) [-\w./])")
+_RUNS_ITS_BODY = re.compile(r"%%(time|capture|prun)\b")
+_TRAINS = re.compile(r"\.backward\(|\b(\w*train\w*|fit)\(")
+
+
+@dataclass(frozen=True)
+class Statement:
+    node: ast.stmt
+    code: CodeType
+
+    @property
+    def is_a_definition(self) -> bool:
+        return isinstance(self.node, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom)
+
+
+def statements_of(path: Path) -> list[Statement]:
+    if path.suffix != ".ipynb":
+        return _compiled(path.read_bytes(), str(path), flags=0)
+    found = []
+    for name, text in _cells(path):
+        linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+        try:
+            found += _compiled(text, name, flags=0)
+        except SyntaxError as error:  # the other cells run all the same, as they did for its author
+            print(f"skipped {name}: {one_line(error)}", file=sys.stderr)
+    return found
+
+
+def _compiled(text: str | bytes, name: str, flags: int) -> list[Statement]:
+    found = []
+    for node in ast.parse(text, name).body:
+        found.append(Statement(node, compile(ast.Module([node], []), name, "exec", flags, dont_inherit=True)))
+        flags |= found[-1].code.co_flags & __future__.annotations.compiler_flag
+    return found
+
+
+def _cells(path: Path) -> Iterator[tuple[str, str]]:
+    try:
+        cells = [(cell["cell_type"], "".join(cell["source"])) for cell in json.loads(path.read_bytes())["cells"]]
+    except (ValueError, KeyError, TypeError):
+        raise InputError("not a Jupyter notebook, or cut short") from None
+    for number, (kind, text) in enumerate(cells, start=1):
+        if kind == "code" and (not text.lstrip().startswith("%%") or _RUNS_ITS_BODY.match(text.lstrip())):
+            yield f"{path}[cell {number}]", _without_magics(text)
+
+
+def _without_magics(text: str) -> str:
+    """Only lines that Python refuses are looked at: one in a string, or in brackets, may start in the same way."""
+    lines = text.splitlines()
+    for _ in lines:
+        try:
+            ast.parse("\n".join(lines))
+            break
+        except SyntaxError as error:
+            place = min(error.lineno or 1, len(lines)) - 1
+            if not (found := _SHELL_OR_MAGIC.match(lines[place])):
+                break
+            while lines[place].endswith("\\") and place + 1 < len(lines):
+                lines[place], place = "", place + 1
+            timed = re.sub(r"%time\s+", "", lines[place], count=1)  # it may well be the training
+            lines[place] = timed if timed != lines[place] else f"{found[1]}pass"
+    return "\n".join(lines) + "\n"
+
+
+def trains_another_model(statements: list[Statement], start: int) -> bool:
+    """Whether from here on a model's class is defined, and something is trained after that."""
+    functions = [each.node for each in statements if isinstance(each.node, ast.FunctionDef)]
+    trainers = [f"{node.name}(" for node in functions if _TRAINS.search(ast.unparse(node))]
+    for place, statement in enumerate(statements[start:], start):
+        if isinstance(statement.node, ast.ClassDef) and "Module" in "".join(map(ast.unparse, statement.node.bases)):
+            texts = [ast.unparse(later.node) for later in statements[place:] if not later.is_a_definition]
+            return any(_TRAINS.search(text) or any(call in text for call in trainers) for text in texts)
+    return False
+
+
+def module_for(path: Path, name: str) -> ModuleType:
+    """An empty module that finds the file's siblings, whether it imports them as a script or as part of a package."""
+    root = path.parent
+    while (root / "__init__.py").is_file():
+        root = root.parent
+    package = path.parent.relative_to(root).parts
+    hides_its_package = package and any(path.with_name(package[0] + ending).exists() for ending in ("", ".py"))
+    folders = [str(root), str(path.parent)] if hides_its_package else [str(path.parent), str(root)]
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])
+
+    module = sys.modules[name] = ModuleType(name)  # dataclasses and inspect look it up
+    module.__file__, module.__package__ = str(path), ".".join(package)
+    if path.suffix == ".ipynb":
+        vars(module).update(display=print, get_ipython=MagicMock)
+    return module
+
+
+def place_of(error: BaseException, path: Path) -> str:
+    """The innermost line that the error passed through in the file or beside it."""
+    frames = [f for f in extract_tb(error.__traceback__) if f.filename.startswith(str(path.resolve().parent))]
+    frames = [frame for frame in frames if "site-packages" not in frame.filename]
+    if not frames:
+        return str(path)
+    return f"{path.parent / Path(frames[-1].filename).relative_to(path.resolve().parent)}, line {frames[-1].lineno}"

@@ -1,0 +1,194 @@
+"""Watches the first steps of whatever trains, through torch's global hooks."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.overrides import TorchFunctionMode
+from torch.utils.data import DataLoader
+
+from ..operations import Location, Recording, caller, is_torchs, tensors_in
+from ..weights import nodes_behind
+from .alignment import alignments
+from .invocations import Invocation
+from .run import Backward, Batch, Clip, Run, Update, has_dropout
+from .scoring import Scoring
+
+STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can switch dropout off, so that waits for one
+STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
+SECONDS = 2  # after the second step
+LONGEST_ACCUMULATION, LONGEST_PASS = 260, 200_000  # backward passes; operations
+_CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
+
+
+class Watcher(TorchFunctionMode):
+    """`enough` is called in the script's own thread, at a moment when nothing is half done."""
+
+    def __init__(self, enough: Callable[[], None]) -> None:
+        self.enough, self.built = enough, dict[nn.Module, None]()
+        self.restart()
+
+    def restart(self) -> None:
+        self.run, self.is_armed, self.is_busy = Run(), False, False
+        self.stack: list[tuple[FrameType, Invocation]] = []
+        self.used: set[Tensor] = set()  # weights whose gradient has served an update, and was not seen cleared since
+        self.models: set[nn.Module] = set()
+        self.has_cut_an_epoch = False
+        self.pending: set[Tensor] = set()  # reached since the last update
+        self.deadline = float("inf")
+        self._forget()
+
+    def _forget(self) -> None:
+        self.recording, self.invocations = Recording(torch.empty(0), values=False), list[Invocation]()
+        batches = self.run.batches
+        self.wants_a_batch = len(batches) < (BATCHES if any(batch.alignment for batch in batches) else STEPS)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        build, batches = Optimizer.__init__, DataLoader.__iter__
+
+        def build_and_arm(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+            build(optimizer, *args, **kwargs)
+            self.run.optimizers.append(optimizer)
+            self._arm()
+
+        def note(parent: nn.Module, *_: Any) -> None:
+            self.built[parent] = None
+
+        with ExitStack() as stack:
+            stack.enter_context(nn.modules.module.register_module_module_registration_hook(note))
+            stack.enter_context(nn.modules.module.register_module_parameter_registration_hook(note))
+            stack.enter_context(register_optimizer_step_post_hook(lambda optimizer, *_: self._stepped(optimizer)))
+            stack.enter_context(patch.object(Optimizer, "__init__", build_and_arm))
+            stack.enter_context(patch.object(DataLoader, "__iter__", lambda loader: self._shortened(loader, batches)))
+            stack.callback(sys.setprofile, None)
+            stack.enter_context(self)
+            yield
+
+    def _arm(self) -> None:
+        """Until now the script has run at full speed."""
+        self.is_armed = True
+        sys.setprofile(self._on_call)
+
+    def _shortened(self, loader: DataLoader, batches: Callable) -> Iterator:
+        """Epochs end early, so that what happens between two of them is seen too."""
+        with patch.dict(vars(loader), num_workers=0):
+            source = batches(loader)
+        run, steps, events = self.run, self.run.steps, len(self.run.events)
+        for count, batch in enumerate(source):
+            is_evaluating = steps and count >= 2 and len(run.events) == events
+            if run.steps >= steps + STEPS_AN_EPOCH or is_evaluating:
+                self.has_cut_an_epoch = True
+                return
+            yield batch
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if self.is_busy:
+            return func(*args, **kwargs or {})
+        if time.monotonic() > self.deadline:
+            self.enough()
+        if func in (Tensor.backward, torch.autograd.backward):
+            with self._unobserved():
+                self._before_backward(next(tensors_in(args)), caller(sys._getframe(1)))
+                return func(*args, **kwargs or {})
+        if self.is_armed and torch.is_grad_enabled() and self.wants_a_batch:
+            if len(self.recording.operations) > LONGEST_PASS:
+                self._forget()
+            return self.recording.__torch_function__(func, types, args, kwargs)
+        return func(*args, **kwargs or {})
+
+    @contextmanager
+    def _unobserved(self) -> Iterator[None]:
+        self.is_busy = True
+        try:
+            yield
+        finally:
+            self.is_busy = False
+
+    def _on_call(self, frame: FrameType, event: str, result: Any) -> None:
+        if event == "return" and self.stack and self.stack[-1][0] is frame:
+            invocation = self.stack.pop()[1]
+            invocation.output, invocation.end = result, len(self.recording.operations)
+            if not invocation.records_gradients:
+                self._led_to_no_loss(invocation)
+        elif event == "call" and self.is_armed and not self.is_busy:
+            if self.stack and frame.f_code.co_name == "forward":
+                self.stack[0][1].runs_layers = True
+            if frame.f_code.co_name in _CLIPPING and is_torchs(frame):
+                self._clipping(frame)
+            elif not self.stack or self.stack[-1][1].records_gradients:
+                parent = self.stack[-1][1] if self.stack else None
+                if begun := Invocation.of(frame, parent, len(self.recording.operations)):
+                    self.stack.append((frame, begun))
+                    self.invocations += [begun] if begun.records_gradients else []
+
+    def _led_to_no_loss(self, invocation: Invocation) -> None:
+        if (
+            not invocation.parent
+            and invocation.runs_layers
+            and invocation.is_training
+            and len(self.run.scored_with_dropout) < 10
+        ):
+            self.run.scored_with_dropout += [invocation] if has_dropout(invocation.module) else []
+
+    def _clipping(self, frame: FrameType) -> None:
+        limit = frame.f_locals.get("max_norm", frame.f_locals.get("clip_value", 0))
+        with self._unobserved():
+            self.run.events.append(Clip(caller(frame), any(map(_has_gradient, self.pending)), float(limit)))
+
+    def _before_backward(self, loss: Tensor, location: Location | None) -> None:
+        run, nodes = self.run, nodes_behind([loss])
+        if self.pending and not run.optimizers and any(not w.equal(run.start[w]) for w in self.pending):
+            self._updated(set(self.pending), None, has_gradients=True)  # by hand
+        passes = len(run.of_kind(Backward))
+        run.is_complete = passes >= LONGEST_ACCUMULATION
+        if run.steps >= (STEPS_WITH_DROPOUT if any(map(has_dropout, self.models)) else STEPS) or run.is_complete:
+            self.enough()
+        self.used = set(filter(_has_gradient, self.used))
+        for weight in (node.variable for node in nodes if hasattr(node, "variable")):
+            self.pending.add(weight)
+            if weight not in run.start:
+                run.start[weight] = weight.detach().clone()
+        led_here = [each for each in self.invocations if any(x.grad_fn in nodes for x in each.outputs)]
+        for invocation in self.invocations if passes else ():  # before the first, it may be a trial of the shapes
+            if not invocation.parent and invocation.outputs and invocation not in led_here:
+                self._led_to_no_loss(invocation)
+        self.models |= {each.module for each in led_here if not each.parent}
+        resting = (each for each in led_here if not each.parent and not each.is_training and has_dropout(each.module))
+        run.events.append(Backward(location, next(resting, None)))
+        if root := self.recording.makers.get(id(loss)):
+            operations, scoring = self.recording.operations, Scoring.of(root)
+            run.batches.append(Batch(operations, led_here, scoring, list(alignments(scoring, operations, led_here))))
+        self._forget()
+        self._arm()
+
+    def _stepped(self, optimizer: Optimizer) -> None:
+        if self.is_busy:  # it steps inside the backward pass
+            return
+        with self._unobserved():
+            held = {weight for group in optimizer.param_groups for weight in group["params"]}
+            self._updated(held, caller(sys._getframe(2)), any(map(_has_gradient, held)))
+        if self.run.steps > STEPS_WITH_DROPOUT:  # none of them had a backward pass
+            self.enough()
+
+    def _updated(self, held: set[Tensor], location: Location | None, has_gradients: bool) -> None:
+        run = self.run
+        last = next((event for event in reversed(run.events) if not isinstance(event, Clip)), None)
+        is_stale = has_gradients and isinstance(last, Backward) and not held.isdisjoint(self.used)
+        run.steps += not (isinstance(last, Update) and last.weights != held)  # several optimizers make one step
+        run.events.append(Update(location, held, has_gradients, is_stale))
+        self.used |= set(filter(_has_gradient, held))
+        self.pending -= held
+        if run.steps == 2:
+            self.deadline = min(self.deadline, time.monotonic() + SECONDS)
+
+
+def _has_gradient(weight: Tensor) -> bool:
+    return weight.grad is not None and bool(weight.grad.to_dense().any())

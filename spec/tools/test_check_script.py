@@ -1,0 +1,300 @@
+"""`minillm check train.py`: a whole script, as its author would run it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+MODEL = """
+import sys, torch, torch.nn.functional as F
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, V, E=8):
+        super().__init__()
+        self.table, self.dropout = nn.Embedding(V, E), nn.Dropout(0.1)
+        self.gru, self.head = nn.GRU(E, E, batch_first=True), nn.Linear(E, V)
+
+    def forward(self, ids):
+        return self.head(self.gru(self.dropout(self.table(ids)))[0])
+"""
+LOOP = """
+def main():
+    model, text = Model(11), torch.randint(1, 11, (400, 8))
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch in range(10**6):
+        model.train()
+        for step, rows in enumerate(torch.utils.data.DataLoader(text, 4)):
+            ids, labels = rows[:, :-1], rows[:, 1:]
+            logits = model(ids)
+            loss = F.cross_entropy(logits.flatten(0, 1), labels.flatten())
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+        model.eval()
+        with torch.no_grad():
+            scores = [model(rows) for rows in text[:8].split(4)]
+
+if __name__ == "__main__":
+    main()
+"""
+ZERO, BACK, STEP = "optimizer.zero_grad()", "loss.backward()", "optimizer.step()"
+CLIP, NEXT = "nn.utils.clip_grad_norm_(model.parameters(), 1.0)", "\n            "
+FLAT = "logits.flatten(0, 1), labels.flatten()"
+PADDED = "rows = rows * (torch.arange(8) < torch.tensor([[3], [8], [4], [5]])); ids, labels"
+
+
+def script(*edits, text=MODEL + LOOP):
+    for right, wrong in zip(edits[::2], edits[1::2], strict=True):
+        assert text.count(right) == 1, right
+        text = text.replace(right, wrong)
+    Path("train.py").write_text(text, encoding="utf-8")
+    return "check train.py --json"
+
+
+def findings(done):
+    assert done.status in (0, 1), done.err
+    return {each["law"]: each for each in json.loads(done.out)["results"] if each["verdict"] in ("fail", "warn")}
+
+
+def passed(done):
+    assert (done.status, findings(done)) == (0, {})
+    return {each["law"] for each in done.json["results"] if each["verdict"] == "pass"}
+
+
+RIGHT = {
+    "as it is": (),
+    "cleared after the step": (ZERO, "pass", STEP, f"{STEP}; model.zero_grad(set_to_none=False)"),
+    "accumulation": (ZERO, "pass", STEP, f"if step % 4 == 3: {STEP}; {ZERO}"),
+    "two optimizers and a frozen table": (
+        "optimizer = torch.optim.Adam(model.parameters())",
+        "model.table.requires_grad_(False); optimizer, other = (torch.optim.SGD(m.parameters()) for m in (model.gru, model.head))",
+        STEP,
+        f"{STEP}; other.step(); other.zero_grad()",
+    ),
+    "clipping only to log": (CLIP, "pass", STEP, f"{STEP}; nn.utils.clip_grad_norm_(model.parameters(), float('inf'))"),
+    "classes in the middle": (FLAT, "logits.mT, labels"),
+    "shifted in the loss": ("model(ids)", "model.forward(rows)[:, :-1]"),
+    "log-probabilities": ("cross_entropy(logits.", "nll_loss(logits.log_softmax(-1)."),
+    "padding ignored": ("ids, labels", PADDED, FLAT, f"{FLAT}, ignore_index=0"),
+    "padding masked by hand": ("ids, labels", PADDED, FLAT, "logits[labels > 0], labels[labels > 0]"),
+    "written for a GPU": (
+        "Model(11),",
+        "Model(11).to('cuda'),",
+        "model(ids)",
+        "model(ids.cuda())",
+        "model(rows)",
+        "model(rows.cuda())",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", RIGHT)
+def test_a_right_script_raises_no_alarm(case, cli):
+    assert passed(cli(script(*RIGHT[case]))) >= {"causal", "rows", "updates", "optimizer", "mode", "loss", "labels"}
+
+
+# The law, its verdict, a part of the line that it must name, and the edits.
+WRONG = {
+    "no zero_grad": ("updates", "fail", STEP, ZERO, "pass"),
+    "cleared before the step": ("updates", "fail", STEP, CLIP, ZERO),
+    "no step": ("updates", "fail", BACK, STEP, "pass"),
+    "no backward pass": ("updates", "fail", STEP, BACK + NEXT + CLIP, "pass"),
+    "a layer added too late": (
+        "optimizer",
+        "fail",
+        STEP,
+        "    for epoch",
+        "    model.head = nn.Linear(8, 11)\n    for epoch",
+        ZERO,
+        "model.zero_grad()",
+    ),
+    "clipped too early": ("clipping", "fail", CLIP, CLIP, "pass", BACK, CLIP + NEXT + BACK),
+    "clipped too late": ("clipping", "fail", CLIP, CLIP + NEXT + STEP, STEP + NEXT + CLIP),
+    "left in evaluation mode": ("mode", "fail", "model(ids)", "model.train()", "pass"),
+    "evaluated with dropout": ("mode", "warn", "scores =", "model.eval()", "pass"),
+    "labels not shifted": ("labels", "fail", "cross_entropy", "rows[:, 1:]", "rows[:, :-1]"),
+    "labels shifted twice": ("labels", "fail", "cross_entropy", FLAT, "logits[:, :-1].mT, labels[:, 1:]"),
+    "labels flattened by columns": ("labels", "fail", "cross_entropy", "labels.flatten()", "labels.T.flatten()"),
+    "softmax before the loss": ("loss", "fail", "softmax", "model(ids)", "model(ids).softmax(-1)"),
+    "nll_loss on logits": ("loss", "fail", "nll_loss", "cross_entropy", "nll_loss"),
+    "classes by a reshape": ("loss", "fail", "cross_entropy", FLAT, "logits.reshape(4, 11, 7), labels"),
+    "log_softmax along time": ("loss", "fail", "log_softmax", "model(ids)", "model(ids).log_softmax(1)"),
+    "padding in the loss": ("padded loss", "warn", "cross_entropy", "ids, labels", PADDED),
+    "no batch_first": ("rows", "fail", "self.gru(", ", batch_first=True", ""),
+}
+
+
+@pytest.mark.parametrize("case", WRONG)
+def test_a_fault_gets_one_finding_with_its_line(case, cli):
+    law, verdict, line, *edits = WRONG[case]
+
+    found = findings(cli(script(*edits)))
+
+    assert {name: each["verdict"] for name, each in found.items()} == {law: verdict}
+    assert line in found[law]["line"]
+
+
+TRANSLATOR = """
+import torch, torch.nn.functional as F
+from torch import nn
+
+class Translator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.places, self.head = nn.Embedding(13, 8), nn.Embedding(9, 8), nn.Linear(8, 13)
+        self.stack = nn.Transformer(8, 2, 1, 1, 16, dropout=0.0, batch_first=True)
+
+    def embed(self, ids):
+        return self.table(ids) + self.places.weight[: ids.size(1)]
+
+    def encode(self, source):
+        return self.stack.encoder(self.embed(source))
+
+    def decode(self, memory, ids, mask):
+        return self.stack.decoder(self.embed(ids), memory, mask)
+
+model = Translator()
+optimizer = torch.optim.SGD(model.parameters())
+while True:
+    source, target = torch.randint(13, (4, 5)), torch.randint(13, (4, 8))
+    logits = model.head(model.decode(model.encode(source), target[:, :-1], torch.ones(7, 7).triu(1).bool()))
+    F.cross_entropy(logits.mT, target[:, 1:]).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def test_a_model_is_called_with_the_scripts_own_methods_and_masks(cli):
+    assert passed(cli(script(text=TRANSLATOR))) >= {"causal", "source", "labels", "residuals"}
+    assert set(findings(cli(script("triu(1)", "triu(2)", text=TRANSLATOR)))) == {"causal"}
+
+
+def notebook(*cells):
+    cells = [{"cell_type": "markdown", "source": "# Title"}] + [{"cell_type": "code", "source": c} for c in cells]
+    Path("book.ipynb").write_text(json.dumps({"cells": cells}), encoding="utf-8")
+    return "check book.ipynb --json"
+
+
+def test_a_notebook_runs_without_its_shell_lines_and_magics_and_its_last_model_is_checked(cli):
+    start = [
+        "!rm sums.txt\n%matplotlib inline\nif True:\n    files = !ls\nrest = (7\n%2)",
+        "%%bash\nrm text.txt",
+        "import colab",
+    ]
+    second = MODEL.replace("batch_first=True", "batch_first=True, bidirectional=True").replace("r(E, V)", "r(2 * E, V)")
+
+    found = findings(cli(notebook(*start, MODEL, LOOP, second, "assert rest\n%time main()")))
+
+    assert (set(found), Path(found["causal"]["location"]).name) == ({"causal"}, "book.ipynb[cell 7]:12")
+    assert "self.gru(" in found["causal"]["line"] and Path("sums.txt").exists() and Path("text.txt").exists()
+
+
+FILES = """
+import logging, os, pathlib, shutil, sqlite3, subprocess, tempfile
+torch.save(torch.ones(1), "sums.txt")
+assert torch.load("sums.txt") == 1
+with open(os.path.abspath("text.txt"), "a", encoding="utf-8") as log:
+    log.write("more")
+assert pathlib.Path("text.txt").read_text(encoding="utf-8").endswith("$x$\\nmore")
+shutil.copy("text.txt", "link")
+shutil.rmtree("runs")
+assert not os.path.exists("runs/old/log")
+os.makedirs("runs/new")
+logging.FileHandler("runs/new/log", "w").stream.write("x")
+with tempfile.NamedTemporaryFile(dir="runs", delete=False) as file:
+    os.replace(file.name, "runs/last")
+os.rename("runs", "moved")
+assert sorted(map(str, pathlib.Path().glob("moved/**/*"))) == [os.path.join("moved", *p) for p in (["last"], ["new"], ["new", "log"])]
+assert "runs" not in os.listdir()
+sqlite3.connect("empty.db").execute("create table t (x)")
+os.system("rm text.txt"), subprocess.run("rm sums.txt", shell=True, check=True)
+"""
+
+
+@pytest.mark.parametrize("name", ["", ":Model(11)"])
+def test_no_file_changes_although_the_script_sees_its_own_changes(name, cli):
+    Path("runs/old").mkdir(parents=True)
+    Path("runs/old/log").write_text("kept", encoding="utf-8")
+    Path("empty.db").touch()
+    Path("link").symlink_to("runs/old/log")
+    script('if __name__ == "__main__":\n    main()', FILES + "main()\nos.remove('train.py')")
+
+    def everything():
+        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+    before = everything()
+
+    assert "causal" in passed(cli(f"check train.py{name} --json"))
+    assert everything() == before
+
+
+def test_arguments_go_after_two_dashes(cli):
+    assert (
+        cli(script("Model(11),", "Model(int(sys.argv[2])),"), "--", "--json", "17").json["inferred"].count("17 tokens")
+    )
+
+
+def test_a_script_that_never_trains_ends_at_the_time_limit(cli):
+    waiting = "import time\nwhile True:\n    try: time.sleep(99)\n    except: pass"
+
+    cli(script(text=waiting), "--time-limit=1").assert_refused("no training step within the limit of 1 seconds")
+
+
+def test_without_training_the_model_that_was_built_is_checked_or_the_classes_are_listed(cli):
+    assert "nothing trains" in cli(script(text=MODEL + "model = Model(11)")).json["inferred"]
+    done = cli(script(text=MODEL))
+    assert (done.status, done.err.splitlines()[-1]) == (2, '  minillm check "train.py:Model(V=...)"')
+
+
+def test_a_crash_before_training_is_refused_with_its_line(cli):
+    cli(script("Model(11),", "Model(),")).assert_refused("train.py, line 15: it raised TypeError")
+    cli(script(text="import os; os._exit(0)")).assert_refused("ended with status 0 before there was a report")
+
+
+def test_a_name_is_found_without_sitting_through_training(cli):
+    script("def main():", "if True:", '\nif __name__ == "__main__":\n    main()', "after = Model(13)\nwhile True: pass")
+
+    assert "11 tokens" in cli("check train.py:model --json").json["inferred"]
+    assert "V=13" in cli("trace train.py:after").out
+
+
+LIGHTNING = """
+import lightning
+class Lit(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.model = Model(11)
+
+    def training_step(self, rows):
+        return F.cross_entropy(self.model(rows[:, :-1]).mT, rows[:, 1:])
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters())
+
+lightning.Trainer(gradient_clip_val=1).fit(Lit(), torch.utils.data.DataLoader(torch.randint(11, (400, 8)), 4))
+"""
+TRAINER = """
+import torch, transformers as t
+rows = [{"input_ids": row[:-1], "labels": row[:-1]} for row in torch.randint(1, 30, (400, 8))]
+model = t.GPT2LMHeadModel(t.GPT2Config(vocab_size=30, n_embd=8, n_head=2, n_layer=1, n_positions=16, eos_token_id=0, bos_token_id=0))
+t.Trainer(model, t.TrainingArguments("out", save_steps=1, gradient_accumulation_steps=2), train_dataset=rows).train()
+"""
+
+
+@pytest.mark.parametrize(
+    "package, text, edit",
+    [
+        ("lightning", MODEL + LIGHTNING, ("rows[:, 1:]", "rows[:, :-1]")),
+        ("accelerate", TRAINER, ('"labels": row[:-1]', '"labels": row[1:]')),
+    ],
+    ids=["lightning", "transformers"],
+)
+def test_a_frameworks_loop_is_watched_too(package, text, edit, cli):
+    pytest.importorskip(package)
+
+    assert passed(cli(script(text=text))) >= {"causal", "updates", "optimizer", "clipping", "mode", "labels"}
+    assert set(findings(cli(script(*edit, text=text)))) == {"labels"}

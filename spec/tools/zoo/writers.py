@@ -1,0 +1,117 @@
+"""Ways of generating, right and wrong."""
+
+import torch
+
+from minillm import Adapter
+
+from . import Tiny, breaks, correct
+
+
+@correct
+class Writer(Tiny):
+    def last(self, ids):
+        return self(ids[:, -self.context :])[:, -1]
+
+    def cool(self, logits, temperature):
+        return logits / temperature
+
+    def best(self, logits, k):
+        return logits.masked_fill(logits < logits.topk(k).values[:, -1:], -torch.inf)
+
+    def nucleus(self, chances, p):
+        ranked, order = chances.sort(descending=True)
+        return chances.scatter(1, order, ranked * (ranked.cumsum(1) - ranked < p))
+
+    def has_ended(self, ended):
+        return ended.all()
+
+    def generate(self, ids, max_new_tokens, temperature=0.8, top_k=None, top_p=0.95, eos_id=None):
+        for _ in range(max_new_tokens):
+            logits = self.cool(self.last(ids), temperature)
+            chances = self.nucleus((self.best(logits, top_k) if top_k else logits).softmax(1), top_p)
+            ids = torch.cat([ids, chances.multinomial(1)], dim=1)
+            if eos_id is not None and self.has_ended(ids[:, -1] == eos_id):
+                break
+        return ids
+
+
+@correct
+class GreedyUpToATotalLength(Tiny):
+    def generate(self, prompt, max_len=16):
+        assert max_len <= self.context
+        while prompt.size(1) < max_len:
+            prompt = torch.cat([prompt, self(prompt)[:, -1:].argmax(-1)], dim=1)
+        return prompt
+
+
+@correct
+class OneRowAsAListOfNewTokens(Tiny):
+    def generate(self, ids, steps, temperature=1.0):
+        text = ids[0].tolist()
+        for _ in range(steps):
+            logits = self.forward(ids.new_tensor([text[-self.context :]]))[0, -1]
+            text.append(torch.distributions.Categorical(logits=logits / temperature).sample().item())
+        return text[-steps:]
+
+
+@correct
+class FromTheBestThreeAlways(Writer):
+    def last(self, ids):
+        return self.best(super().last(ids), 3)
+
+
+@breaks("generation")
+class FromTheFirstPosition(Writer):
+    def last(self, ids):
+        return self(ids[:, -self.context :])[:, 0]
+
+
+@breaks("generation")
+class NeverCrops(Writer):
+    def last(self, ids):
+        return self(ids)[:, -1]
+
+
+@breaks("generation")
+class KeepsTheOldestTokens(Writer):
+    def last(self, ids):
+        return self(ids[:, : self.context])[:, -1]
+
+
+@breaks("generation")
+class OneRowEndsThemAll(Writer):
+    def has_ended(self, ended):
+        return ended.any()
+
+
+@breaks("generation")
+def a_free_function_that_writes_one_too_few():
+    def generate(model, ids, max_new_tokens):
+        return Writer.generate(model, ids, max_new_tokens - 1)
+
+    return Adapter(Writer(), generate=generate)
+
+
+@breaks("sampling")
+class TemperatureMultiplies(Writer):
+    def cool(self, logits, temperature):
+        return logits * temperature
+
+
+@breaks("sampling")
+class TopKFilledWithZero(Writer):
+    def best(self, logits, k):
+        return logits * (logits >= logits.topk(k).values[:, -1:])
+
+
+@breaks("sampling")
+class TopKKeepsOneMore(Writer):
+    def best(self, logits, k):
+        return super().best(logits, min(k + 1, logits.size(1)))
+
+
+@breaks("sampling")
+class TopPDropsTheCrossingToken(Writer):
+    def nucleus(self, chances, p):
+        ranked, order = chances.sort(descending=True)
+        return chances.scatter(1, order, ranked * ((ranked.cumsum(1) <= p + 1e-6) | (ranked == ranked[:, :1])))
