@@ -14,12 +14,13 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
+from unittest.mock import patch
 
 import torch
 
 from ..errors import InputError
 from ..probe.adapter import Adapter
-from ..probe.crash import one_line
+from ..probe.crash import Crash, one_line
 from ..probe.loading import Training, classes_in
 from ..probe.script.fence import allow_writing_only_in
 from ..probe.script.hurry import WithoutGpu, evaluations_shortened
@@ -50,7 +51,7 @@ class Script:
         """A notebook carries on after an error, as its author would."""
         self.statements = statements_of(self.path.resolve())
         for statement in self.statements:
-            self.done += 1
+            self.done, events = self.done + 1, len(self.watcher.run.events)
             try:
                 exec(statement.code, self.names)
             except Training:
@@ -59,6 +60,8 @@ class Script:
             except (Exception, SystemExit) as error:
                 if not (isinstance(error, SystemExit) and not error.code):
                     self.error = self.error or f"{place_of(error, self.path)}: it raised {one_line(error)}"
+                    if len(self.watcher.run.events) > events:
+                        self.watcher.run.crash = Crash(error)
                 if self.path.suffix != ".ipynb" and not self.earlier:
                     return
             if self.watcher.run.steps > 1 and self._trains_again():
@@ -141,6 +144,8 @@ def main(scratch: str, seconds: str, file: str, *arguments: str) -> NoReturn:
         stack.enter_context(files_kept(Path(scratch), path, Path.cwd()))
         allow_writing_only_in([Path(scratch), *cache_folders(path, Path.cwd())])
         threading.Thread(target=script.wait_and_report, daemon=True).start()
+        for name in WithoutGpu.IDLE if isinstance(script.stay_on_cpu, WithoutGpu) else ():
+            stack.enter_context(patch.object(torch.cuda, name, lambda *_, **__: None))
         for manager in (script.stay_on_cpu, evaluations_shortened(), script.watcher.watching()):
             stack.enter_context(manager)
         try:

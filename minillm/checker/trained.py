@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..probe import guesses
 from ..probe.adapter import Adapter
 from ..probe.script.invocations import Invocation
+from ..probe.script.program import Program
 from ..probe.script.replay import Replay
 from ..probe.script.run import Run
 from ..report import Report, Result
@@ -50,6 +51,9 @@ def check_run(run: Run, built: Iterable[nn.Module], names: dict[str, Any]) -> Re
             results[name] = result
     if results["logits"].verdict == results["loss"].verdict == "fail":  # one fault gets one failure
         results["loss"] = Result("loss", "not checked", "it cannot hold until logits does")
+    if run.crash and run.steps < 3 and results["updates"].verdict != "fail":  # later, training may simply be over
+        cut_short = NotChecked(f"after {run.steps} of them, the script raised {run.crash}", run.crash.location)
+        results["updates"] = replace(cut_short.result("updates", model), crashed=True)
     name = report.model if len(owners) == 1 else " and ".join(type(each).__name__ for each in owners)
     inferred = f"from its first training steps, {report.inferred}"
     return replace(report, model=name, inferred=inferred, results=tuple(results.values()))
@@ -68,20 +72,21 @@ def _check_model(run: Run, model: nn.Module, names: dict[str, Any]) -> Report:
         try:
             seen = replace(seen_in(run), is_replayed=(adapter.logits or adapter.seq2seq) not in (None, adapter.model))
             report = judged(Subject(replace(adapter, generate=free_generate(adapter.model, names)), seen))
-            return replace(report, inferred=report.inferred.replace("the adapter", "the script's call"))
+            inferred = report.inferred.replace("the adapter", "the script's call")
+            return replace(report, inferred=inferred.partition(" It is sequence-first")[0] if seen.rows else inferred)
         except InputError as error:
             causes.append(str(error).partition("\n")[0])
     results = {name: NotChecked("the model could not be called on other ids").result(name, None) for name in LAWS}
-    if run.batches and _goes_step_by_step(Replay(run.batches[-1])):
+    if run.batches and _goes_step_by_step(Program(run.batches[-1])):
         results["causal"] = Result("causal", "pass", "each step's logits are there before the next token is read")
     return Report(
         type(model).__name__, ": ".join(["no call that can be repeated", *causes[:1]]) + ".", tuple(results.values())
     )
 
 
-def _goes_step_by_step(replay: Replay) -> bool:
-    heads = replay.batch.scoring.heads
-    return len(replay.ends) > 1 and len({head.location for head in heads}) == 1
+def _goes_step_by_step(program: Program) -> bool:
+    heads = program.batch.scoring.heads
+    return len(program.ends) > 1 and len({head.location for head in heads}) == 1
 
 
 def _adapters(run: Run, model: nn.Module) -> Iterator[Adapter]:
@@ -89,21 +94,21 @@ def _adapters(run: Run, model: nn.Module) -> Iterator[Adapter]:
     if not run.batches or not run.batches[-1].scoring.heads:
         yield Adapter(model)
         return
-    replay = Replay(max(reversed(run.batches), key=lambda batch: bool(batch.alignment)))
-    source = None if replay.source is None else replay.by_rows(replay.source)[replay.row]
-    calls = [each for each in replay.batch.invocations if each.method == "forward" and _holds_all(each, run)]
-    whole = next((each for each in calls if each in replay.ends), calls[0] if calls else None)
-    if whole and all(map(whole.ran, replay.batch.scoring.heads)) and _is_guessed(whole):
+    program = max(map(Program, reversed(run.batches)), key=lambda each: each.clarity)
+    source = None if program.source is None else program.by_rows(program.source)[program.row]
+    calls = [each for each in program.batch.invocations if each.method == "forward" and _holds_all(each, run)]
+    whole = next((each for each in calls if each in program.ends), calls[0] if calls else None)
+    if whole and all(map(whole.ran, program.batch.scoring.heads)) and _is_guessed(whole):
         given = list(whole.arguments.values())[:2]
-        is_seq2seq = source is not None and given[0] is replay.source and given[-1] is replay.slots[0]
+        is_seq2seq = source is not None and given[0] is program.source and given[-1] is program.slots[0]
         pair: dict[str, Any] = {"seq2seq": whole.module, "source": source} if is_seq2seq else {}
-        yield Adapter(whole.module, sequence_first=replay.is_time_first, **pair)
-    if replay.slots:
-        call: dict[str, Any] = {"logits": lambda ids: replay(ids)}
+        yield Adapter(whole.module, sequence_first=program.is_time_first, **pair)
+    for context in (None, max(2, program.shape[1])) if program.slots else ():  # it may take only the recorded length
+        replay = Replay(program, pads_too=bool(context))
+        call: dict[str, Any] = {"logits": lambda ids, replay=replay: replay(ids)}
         if source is not None:
-            call = {"seq2seq": lambda sources, ids: replay(ids, sources), "source": source}
-        yield Adapter(whole.module if whole else model, **call)
-        yield Adapter(whole.module if whole else model, **call, context=max(2, replay.shape[1]))
+            call = {"seq2seq": lambda sources, ids, replay=replay: replay(ids, sources), "source": source}
+        yield Adapter(whole.module if whole else model, **call, context=context)
 
 
 def _holds_all(invocation: Invocation, run: Run) -> bool:

@@ -73,7 +73,8 @@ class Twins:
 
 def unmistakable_size(model: Subject) -> int:
     """A size that no axis inside the model has, so that an axis of this size can only be the one that we set."""
-    return next(size for size in (7, 11, 13, 17, 19, 23, 29, 31) if size not in model.profile.sizes)
+    sizes = (size for size in (7, 11, 13, 17, 19, 23, 29, 31) if size not in model.profile.sizes)
+    return next((size for size in sizes if size <= model.profile.context), model.convention.length)
 
 
 def shown(ids: Tensor) -> str:

@@ -29,10 +29,10 @@ class Steered(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if getattr(func, "__name__", "").strip("_") in PROJECTIONS and result.size(-1) == self.classes:
-            if any(x.untyped_storage().data_ptr() == self.memory for x in tensors_in((args, kwargs))):
-                self.calls += 1
-                return self.change(result)
+        is_wide = getattr(func, "__name__", "").strip("_") in PROJECTIONS and result.size(-1) == self.classes
+        if is_wide and any(x.untyped_storage().data_ptr() == self.memory for x in tensors_in((args, kwargs))):
+            self.calls += 1
+            return self.change(result)
         return result
 
 

@@ -129,10 +129,17 @@ def caller(frame: FrameType | None) -> Location | None:
         return None
     location = Location(f"{frame.f_code.co_filename}:{frame.f_lineno}")
     while frame and location.module is None and not frame.f_code.co_filename.startswith(_PROBE):
-        if frame.f_code.co_varnames[:1] == ("self",) and isinstance(own := frame.f_locals.get("self"), torch.nn.Module):
-            location.module = own
+        location.module = module_in(frame)
         frame = frame.f_back
     return location
+
+
+def module_in(frame: FrameType) -> torch.nn.Module | None:
+    """The module whose method this is."""
+    code = frame.f_code
+    is_a_method = code.co_argcount and (code.co_varnames[0] == "self" or code.co_name == "forward")
+    own = frame.f_locals.get(code.co_varnames[0]) if is_a_method else None
+    return own if isinstance(own, torch.nn.Module) else None
 
 
 def is_torchs(frame: FrameType) -> bool:

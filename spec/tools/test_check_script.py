@@ -71,7 +71,8 @@ RIGHT = {
     "accumulation": (ZERO, "pass", STEP, f"if step % 4 == 3: {STEP}; {ZERO}"),
     "two optimizers and a frozen table": (
         "optimizer = torch.optim.Adam(model.parameters())",
-        "model.table.requires_grad_(False); optimizer, other = (torch.optim.SGD(m.parameters()) for m in (model.gru, model.head))",
+        "model.table.requires_grad_(False); "
+        "optimizer, other = (torch.optim.SGD(m.parameters()) for m in (model.gru, model.head))",
         STEP,
         f"{STEP}; other.step(); other.zero_grad()",
     ),
@@ -173,6 +174,22 @@ def test_a_model_is_called_with_the_scripts_own_methods_and_masks(cli):
     assert set(findings(cli(script("triu(1)", "triu(2)", text=TRANSLATOR)))) == {"causal"}
 
 
+def test_a_sources_padding_must_be_masked_if_its_length_varies(cli):
+    padded = (
+        *("torch.randint(13, (4, 5)),", "F.pad(torch.randint(1, 13, (4, 3)), (0, next(pads))),"),
+        *("model = Translator()", "model, pads = Translator(), __import__('itertools').cycle([2, 3])"),
+    )
+    masked = (
+        *("def encode(self, source):", "def encode(self, source, pad):"),
+        *("self.embed(source))", "self.embed(source), src_key_padding_mask=pad)"),
+        *("ids, mask):", "ids, pad, mask):", "memory, mask)", "memory, mask, memory_key_padding_mask=pad)"),
+        *("model.encode(source), target[:, :-1],", "model.encode(source, source == 0), target[:, :-1], source == 0,"),
+    )
+
+    assert "padding" in passed(cli(script(*padded, *masked, text=TRANSLATOR)))
+    assert set(findings(cli(script(*padded, text=TRANSLATOR)))) == {"padding"}
+
+
 def notebook(*cells):
     cells = [{"cell_type": "markdown", "source": "# Title"}] + [{"cell_type": "code", "source": c} for c in cells]
     Path("book.ipynb").write_text(json.dumps({"cells": cells}), encoding="utf-8")
@@ -208,7 +225,7 @@ logging.FileHandler("runs/new/log", "w").stream.write("x")
 with tempfile.NamedTemporaryFile(dir="runs", delete=False) as file:
     os.replace(file.name, "runs/last")
 os.rename("runs", "moved")
-assert sorted(map(str, pathlib.Path().glob("moved/**/*"))) == [os.path.join("moved", *p) for p in (["last"], ["new"], ["new", "log"])]
+assert sorted(path.name for path in pathlib.Path().glob("moved/**/*")) == ["last", "log", "new"]
 assert "runs" not in os.listdir()
 sqlite3.connect("empty.db").execute("create table t (x)")
 os.system("rm text.txt"), subprocess.run("rm sums.txt", shell=True, check=True)
@@ -255,6 +272,13 @@ def test_a_crash_before_training_is_refused_with_its_line(cli):
     cli(script(text="import os; os._exit(0)")).assert_refused("ended with status 0 before there was a report")
 
 
+def test_a_crash_in_the_second_step_is_no_pass(cli):
+    done = cli(script(STEP, f"{STEP}; assert not step"))
+
+    [updates] = [each for each in json.loads(done.out)["results"] if each["law"] == "updates"]
+    assert (done.status, updates["crashed"]) == (1, True) and "assert not step" in updates["line"]
+
+
 def test_a_name_is_found_without_sitting_through_training(cli):
     script("def main():", "if True:", '\nif __name__ == "__main__":\n    main()', "after = Model(13)\nwhile True: pass")
 
@@ -280,7 +304,8 @@ lightning.Trainer(gradient_clip_val=1).fit(Lit(), torch.utils.data.DataLoader(to
 TRAINER = """
 import torch, transformers as t
 rows = [{"input_ids": row[:-1], "labels": row[:-1]} for row in torch.randint(1, 30, (400, 8))]
-model = t.GPT2LMHeadModel(t.GPT2Config(vocab_size=30, n_embd=8, n_head=2, n_layer=1, n_positions=16, eos_token_id=0, bos_token_id=0))
+config = t.GPT2Config(vocab_size=30, n_embd=8, n_head=2, n_layer=1, n_positions=16, eos_token_id=0, bos_token_id=0)
+model = t.GPT2LMHeadModel(config)
 t.Trainer(model, t.TrainingArguments("out", save_steps=1, gradient_accumulation_steps=2), train_dataset=rows).train()
 """
 

@@ -3,7 +3,7 @@
 import torch
 
 from ...probe.script.alignment import Alignment, trailing_runs
-from ...probe.script.replay import Replay
+from ...probe.script.program import Program
 from ...probe.script.run import Batch, Run
 from ...probe.script.scoring import UNSCORED
 from ..law import Broken, NotChecked
@@ -44,8 +44,9 @@ def likeliest(batch: Batch) -> Alignment | None:
 
 
 def scored_padding(alignments: list[Alignment]) -> int | None:
-    """An id that ends rows in runs of different lengths, and stands nowhere before another."""
-    rows = [(row, run) for each in alignments for row, run in zip(each.labels, trailing_runs(each.labels), strict=True)]
+    """An id that ends rows in runs, and stands nowhere before another."""
+    grids = [each.labels[:, (each.labels != UNSCORED).any(dim=0)] for each in alignments]  # a shift leaves a column out
+    rows = [(row, run) for grid in grids for row, run in zip(grid, trailing_runs(grid), strict=True)]
     ends = torch.tensor([int(row[-1]) for row, run in rows if run.any() and row[-1] != UNSCORED])
     if len(ends) < 2:
         return None
@@ -65,8 +66,8 @@ def ignored_token(alignments: list[Alignment]) -> int | None:
 
 def seen_in(run: Run) -> Seen:
     rows = [batch.alignment.ids for batch in run.batches if batch.alignment]
-    replays = [Replay(batch) for batch in run.batches if batch.scoring.heads]
-    sources = [replay.by_rows(replay.source).cpu() for replay in replays if replay.source is not None]
+    programs = [Program(batch) for batch in run.batches if batch.scoring.heads]
+    sources = [program.by_rows(program.source).cpu() for program in programs if program.source is not None]
     ends = [id for source in sources for id in source[trailing_runs(source)[:, -1], -1].tolist()]
     # If all sources are padded to one length, the padding is simply part of the question.
     pad = max(ends, key=ends.count) if len(ends) > 1 and len({source.size(1) for source in sources}) > 1 else None

@@ -17,6 +17,8 @@ from ..law import Broken, Doubtful, NotChecked, Verdict
 from ..subject import Subject
 from ..twins import assignment, shown
 
+_SAVE_THEIR_RESULT = {"exp", "softmax", "log_softmax", "sigmoid", "tanh", "relu", "sqrt", "rsqrt"}
+
 
 def unsteady(model: Subject, ids: Tensor, size: float, seed: int = 0, after: Tensor | None = None) -> Verdict:
     """Explains why a call differs under another seed, or after another call."""
@@ -62,7 +64,10 @@ def backward(model: Subject, ids: Tensor, seed: int = 0) -> dict[Tensor, Tensor]
         if "inplace operation" not in str(crash):
             raise
         changed = [op for op in with_gradients(model, ids) if any(op.uses(output) for output in op.outputs)]
-        location = next((op.location for op in changed if op.outputs[0]._version and op.reads_input), None)
+        changed = [op for op in changed if op.outputs[0]._version and op.reads_input and op.name not in REARRANGING]
+        # Most in-place operations are harmless. The one that is not overwrites a result that its maker has saved.
+        saved = [op for op in changed if op.parents and op.parents[0].name in _SAVE_THEIR_RESULT]
+        location = next((operation.location for operation in saved or changed), None)
         cause = "an in-place operation, such as +=, overwrites a tensor that the backward pass needs."
         snippet = model.snippet("run.gradients(run.example())")
         raise Broken(f"the backward pass raised {crash}", location, cause=cause, snippet=snippet) from crash

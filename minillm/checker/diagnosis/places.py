@@ -83,6 +83,24 @@ class Padded:
     def leakage(self) -> float:
         return difference(self.logits(2), self.logits(2, other=True), self.model.tolerance)
 
+    @property
+    def is_in_the_source_already(self) -> bool:
+        source = self.model.convention.call.source
+        return source is not None and source[-1] == self.model.seen.source_padding
+
+    def change_with_its_vector(self) -> float:
+        """How far the logits move when the padding's row of the source's table is changed."""
+        model, before = self.model, self.model.logits(self.ids)
+        self.pad = model.seen.source_padding
+        lookups = (op for op in model.record(self.ids) if op.name == "embedding" and not op.reads_input)
+        table = next((op.args[1] for op in lookups if (op.args[0] == self.pad).sum() > len(self.ids)), None)
+        if table is None:
+            return 0.0
+        table.data[self.pad] = table.data[self.pad - 1 if self.pad else 1].flip(0)
+        others = [id for id in range(before.size(-1)) if id != self.pad]  # its own logit may be tied to that row
+        after = model.logits_given(self.ids)
+        return difference(before[..., others].diff(), after[..., others].diff(), model.tolerance)
+
     def _runs(self, count: int) -> bool:
         with suppress(Crash):
             return self.logits(count) is not None

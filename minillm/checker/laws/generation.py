@@ -2,7 +2,7 @@
 
 from ...probe.crash import Crash
 from ..diagnosis import generation
-from ..law import Broken, NotChecked, law
+from ..law import Broken, Doubtful, NotChecked, law
 from ..subject import Subject
 
 
@@ -17,7 +17,10 @@ def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject)
         except Crash as crash:
             if not crash.is_a_refusal:
                 message = f"past the context of {model.profile.context}, `generate` raised {crash}"
-                raise Broken(message, writer.location, cause="the text is not cropped to its latest tokens.") from crash
+                verdict = Doubtful if writer.counts_the_prompt else Broken  # there the caller names the length
+                raise verdict(
+                    message, writer.location, cause="the text is not cropped to its latest tokens."
+                ) from crash
     if writer.rows > 1 and writer.names["eos_token_id"]:
         generation.require_separate_ends(writer)
     return "it writes as many of the best tokens as were asked for" + (", also past the context" if prompt else "")

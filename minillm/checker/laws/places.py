@@ -40,6 +40,10 @@ def what_a_mask_hides_moves_no_logit(model: Subject) -> str:
     """Which texts share a batch decides how much padding each gets, so none of it may show in the result."""
     model.set(shaken=True)
     padded = places.Padded(model)
+    if model.seen.is_replayed and padded.is_in_the_source_already:  # the script's masks fit no other length
+        if size := padded.change_with_its_vector():
+            raise padded.shift(size)
+        return "the source's padding moves no logit"
     if not padded.is_possible:
         raise NotChecked("the model takes no padding mask" + (", and shows no padding id" if padded.in_source else ""))
     if padded.mask_name and (size := padded.leakage()):

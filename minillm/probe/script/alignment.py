@@ -50,9 +50,8 @@ def _lookups(operations: list[Operation], invocations: list[Invocation]) -> Iter
     for operation in operations:
         if operation.name in ("embedding", "one_hot") and operation.args:
             yield operation.index, id(operation.args[1]) if operation.name == "embedding" else None, operation.args[0]
-        elif operation.name == "getitem" and isinstance(operation.args[0], torch.nn.Parameter):
-            if isinstance(operation.args[1], Tensor):
-                yield operation.index, id(operation.args[0]), operation.args[1]
+        elif operation.name == "getitem" and list(map(type, operation.args)) == [torch.nn.Parameter, Tensor]:
+            yield operation.index, id(operation.args[0]), operation.args[1]
     for invocation in invocations:
         for x in invocation.inputs:
             if x.is_floating_point() and not x.requires_grad and (ids := as_ids(x)) is not None:

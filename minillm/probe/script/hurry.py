@@ -46,6 +46,8 @@ def evaluations_shortened() -> Iterator[None]:
 class WithoutGpu(TorchFunctionMode):
     """Reads "cuda" as "cpu"."""
 
+    IDLE = ("synchronize", "set_device", "reset_peak_memory_stats", "get_device_name")  # of torch.cuda's functions
+
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if func in (Tensor.cuda, Tensor.pin_memory):
             return args[0]

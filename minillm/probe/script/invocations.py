@@ -1,4 +1,4 @@
-"""Notes each call of a module's method, whether it comes through `model(x)`, `model.forward(x)` or `model.encode(x)`."""
+"""Notes each call of a module's method, be it `model(x)`, `model.forward(x)` or `model.encode(x)`."""
 
 import inspect
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..operations import Location, Operation, caller, is_torchs, tensors_in
+from ..operations import Location, Operation, caller, is_torchs, module_in, tensors_in
 
 
 @dataclass(eq=False)
@@ -44,13 +44,12 @@ class Invocation:
     def of(cls, frame: FrameType, parent: "Invocation | None", start: int) -> "Invocation | None":
         """None unless the frame is that of a module's method that is given a tensor."""
         code = frame.f_code
-        if code.co_varnames[:1] != ("self",) or code.co_name.startswith("__") or code.co_flags & inspect.CO_GENERATOR:
+        if code.co_name.startswith("__") or code.co_flags & inspect.CO_GENERATOR:
             return None
-        if is_torchs(frame) and code.co_name != "forward":
+        module = module_in(frame) if code.co_name == "forward" or not is_torchs(frame) else None
+        if module is None or not hasattr(type(module), code.co_name):
             return None
         names, rest, keywords, values = inspect.getargvalues(frame)
-        if not isinstance(module := values.get("self"), nn.Module) or not hasattr(type(module), code.co_name):
-            return None
         arguments = {name: values[name] for name in names[1:]} | values.get(keywords or "", {})
         extra = tuple(values.get(rest or "", ()))
         found = cls(module, code.co_name, arguments, extra, parent, None if parent else caller(frame.f_back), start)

@@ -89,7 +89,7 @@ class Redirection:
         return self.write(call, path, keep=not flags & os.O_TRUNC) if flags & _WRITING else self.read(call, path)
 
     def remove(self, call: Callable, path: Any, ignore_errors: bool = False, *_: Any, **__: Any) -> None:
-        with suppress(OSError) if ignore_errors else suppress():
+        with suppress(*[OSError] if ignore_errors else []):
             self.shadow.remove(real) if (real := self.shadow.real(path, follow=False)) else call(None)
 
     def remove_folder(self, call: Callable, path: Any, **_: Any) -> None:

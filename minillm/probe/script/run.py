@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from ..crash import Crash
 from ..operations import Location, Operation
 from .alignment import Alignment
 from .invocations import Invocation
@@ -61,6 +62,7 @@ class Run:
     scored_with_dropout: list[Invocation] = field(default_factory=list)  # calls that led to no loss
     is_complete: bool = False  # it was watched until it ended, or for long enough that an update was due
     steps: int = 0
+    crash: Crash | None = None  # in the statement that trained
 
     def of_kind(self, kind: type) -> list:
         return [event for event in self.events if isinstance(event, kind)]

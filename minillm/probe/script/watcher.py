@@ -85,6 +85,8 @@ class Watcher(TorchFunctionMode):
         for count, batch in enumerate(source):
             is_evaluating = steps and count >= 2 and len(run.events) == events
             if run.steps >= steps + STEPS_AN_EPOCH or is_evaluating:
+                if steps and not is_evaluating:  # the second epoch has shown all that the rest would
+                    self.enough()
                 self.has_cut_an_epoch = True
                 return
             yield batch

@@ -108,6 +108,15 @@ class SoftmaxByHand(Tiny):
         return powers / powers.sum(-1, keepdim=True)
 
 
+@breaks("gradients")
+class SoftmaxByHandDividesInPlace(Tiny):
+    def weigh(self, scores):
+        scores.masked_fill_(future(scores.size(-1), scores.device), -torch.inf)
+        powers = (scores - scores.amax(-1, keepdim=True)).exp()
+        powers /= powers.sum(-1, keepdim=True)  # here
+        return powers
+
+
 @breaks("scale", "warn")
 class UnscaledBehindASoftmaxByHand(SoftmaxByHand):
     def attend(self, q, k, v):
