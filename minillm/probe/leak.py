@@ -61,7 +61,8 @@ def where_runs_part(
     suspects = second[-1].ancestors(lambda operation: differs(operation) is not False)
     shown = next(filter(differs, suspects), suspects[-1])
     carriers = shown.ancestors(lambda op: differs(op) is None and (op.reads_input or not select))
-    return next((op for op in carriers if twin[op] and op.name not in REARRANGING), shown)
+    harmless = REARRANGING if select else REARRANGING - {"dropout"}  # between equal inputs, chance is the suspect
+    return next((op for op in carriers if twin[op] and op.name not in harmless), shown)
 
 
 def _numbered(operations: list[Operation]) -> Iterator[tuple[tuple, Operation]]:

@@ -190,6 +190,26 @@ def test_a_sources_padding_must_be_masked_if_its_length_varies(cli):
     assert set(findings(cli(script(*padded, text=TRANSLATOR)))) == {"padding"}
 
 
+def test_a_model_that_trains_itself_on_one_row_without_a_batch_axis_is_understood(cli):
+    learner = """
+class Learner(Model):
+    def learn(self, row):
+        optimizer.zero_grad()
+        F.cross_entropy(self(row[:-1]), row[1:]).backward()
+        optimizer.step()
+
+    def forward(self, ids):
+        return super().forward(ids.view(1, len(ids)))[0]
+
+model = Learner(11)
+optimizer = torch.optim.SGD(model.parameters())
+while True:
+    model.learn(torch.randint(11, (9,)))
+"""
+    assert passed(cli(script(text=MODEL + learner))) >= {"causal", "labels", "mode"}
+    assert set(findings(cli(script(text=MODEL + learner + "    model.eval()")))) == {"mode"}
+
+
 def notebook(*cells):
     cells = [{"cell_type": "markdown", "source": "# Title"}] + [{"cell_type": "code", "source": c} for c in cells]
     Path("book.ipynb").write_text(json.dumps({"cells": cells}), encoding="utf-8")

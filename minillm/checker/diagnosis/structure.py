@@ -88,6 +88,12 @@ def change_with_scale(model: Subject, graph: Graph, operations: list[Operation])
     return 0.0
 
 
+def is_unbiased(operation: Operation) -> bool:
+    given = [value for value in operation.args if isinstance(value, bool)]
+    choices = [operation.kwargs[name] for name in ("unbiased", "correction") if name in operation.kwargs] + given
+    return operation.name in ("var", "std", "var_mean", "std_mean") and bool(next(iter(choices), True))
+
+
 def division_in(operations: list[Operation]) -> Operation:
     return next((operation for operation in reversed(operations) if "div" in operation.name), operations[-1])
 

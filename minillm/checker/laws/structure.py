@@ -60,6 +60,9 @@ def a_norm_ignores_the_scale_of_its_input(model: Subject) -> str:
             cause = "it divides by something else than the root of the variance or mean square, or epsilon is large."
             message = f"an input three times as large changes a norm's output by {change:.2g}"
             raise Broken(message, structure.division_in(operations).location, cause=cause)
+    if step := next((op for operations in norms for op in operations if structure.is_unbiased(op)), None):
+        cause = "that is torch's default for var() and std(). Pass correction=0."
+        raise Doubtful("a norm's variance divides by n - 1, where LayerNorm's divides by n", step.location, cause=cause)
     return "an input three times as large gives the same output"
 
 

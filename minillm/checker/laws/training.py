@@ -11,6 +11,10 @@ from ..subject import Subject
 def a_built_in_loss_is_the_cross_entropy_of_the_logits(model: Subject) -> str:
     """A wrong loss still falls. So vary the labels, and see whether it follows the cross-entropy computed here."""
     loss = losses.Loss(model)
+    if loss.values.isnan().any():
+        raise Doubtful(
+            "the loss on random labels is NaN", loss.location, cause="it ignores all of them, or takes log(0)."
+        )
     if not (fit := loss.as_cross_entropy()):
         raise loss.wrong()
     if not loss.reads_labels and fit.shift == 0 and not model.shifts_its_target:

@@ -21,6 +21,7 @@ class Invocation:
     location: Location | None  # of the caller
     start: int  # the operations that it ran are those from `start` up to `end`
     end: int = 0
+    has_returned: bool = False
     output: Any = None
     runs_layers: bool = False  # unlike a framework's hooks
     is_training: bool = field(init=False)
@@ -52,5 +53,5 @@ class Invocation:
         names, rest, keywords, values = inspect.getargvalues(frame)
         arguments = {name: values[name] for name in names[1:]} | values.get(keywords or "", {})
         extra = tuple(values.get(rest or "", ()))
-        found = cls(module, code.co_name, arguments, extra, parent, None if parent else caller(frame.f_back), start)
+        found = cls(module, code.co_name, arguments, extra, parent, caller(frame.f_back), start)
         return found if parent or found.inputs else None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from ..operations import Operation, tensors_in
@@ -76,7 +77,7 @@ class Program:
             pairs = zip(self.ends, alignment.read if alignment else [], strict=False)
             found = [x for end, ids in pairs for x in [x for x in inputs_of(end) if _holds(x, ids)][:1]]
             return found if len(found) == len(self.ends) else []
-        grids = [x for x in self.tokens if ids_in(x).dim() == 2 and ids_in(x).max() > 1]
+        grids = [x for x in self.tokens if ids_in(x).dim() in (1, 2) and ids_in(x).max() > 1]
         return [x for x in grids if alignment and _holds(x, alignment.read[0])][-1:] or self._looked_up(grids)[-1:]
 
     def _looked_up(self, grids: list[Tensor]) -> list[Tensor]:
@@ -84,28 +85,32 @@ class Program:
         lookups = (op for op in self.batch.operations if op.name in ("embedding", "one_hot") and op.args)
         steps = [step for lookup in lookups for step in lookup.ancestors(lambda op: not op.outputs[0].requires_grad)]
         read = [x for x in grids if x.is_floating_point() or any(step.uses(x) for step in steps)]
-        counts_up = [x for x in read if any(ids_in(x).diff(dim=n).eq(1).all() for n in (0, 1) if x.size(n) > 1)]
+        counts_up = [x for x in read if any(ids_in(x).diff(dim=n).eq(1).all() for n in _long_axes(ids_in(x)))]
         return [x for x in read if not is_among(x, counts_up)] or read[:1]
 
     @cached_property
-    def source(self) -> Tensor | None:
+    def _other_ids(self) -> Tensor | None:
         grids = [x for x in self.tokens if x.dim() == 2 and not x.is_floating_point() and not is_among(x, self.slots)]
-        return (
-            next(iter(self._looked_up([x for x in grids if x.max() > 1])), None)
-            if len(self.ends) == 1 and self.slots
-            else None
-        )
+        found = self._looked_up([x for x in grids if x.max() > 1]) if len(self.ends) == 1 and self.slots else []
+        return found[0] if found else None
+
+    @cached_property
+    def source(self) -> Tensor | None:
+        other = self._other_ids
+        return other if other is not None and len(self.by_rows(other)) == self.shape[0] else None
 
     @cached_property
     def is_time_first(self) -> bool | None:
-        """Of the tensor that holds the ids, if the labels show it."""
-        alignment = self.batch.alignment
-        if not alignment or len(self.slots) != 1 or not _holds(self.slots[0], alignment.read[0]):
+        """Of the tensor that holds the ids, if the labels show it, or the axis that it shares with a source."""
+        alignment, other = self.batch.alignment, self._other_ids
+        if len(self.slots) != 1 or (ids := ids_in(self.slots[0])).dim() == 1:
             return None
-        return not ids_in(self.slots[0]).cpu().equal(alignment.ids)
+        if alignment and _holds(self.slots[0], alignment.read[0]):
+            return not ids.cpu().equal(alignment.ids)
+        return True if other is not None and len(other) != len(ids) and other.size(1) == ids.size(1) else None
 
     def by_rows(self, x: Tensor) -> Tensor:
-        return ids_in(x).T if self.is_time_first else ids_in(x)
+        return ids_in(x).T if self.is_time_first else torch.atleast_2d(ids_in(x))
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -134,6 +139,10 @@ class Program:
 
 def ids_in(x: Tensor) -> Tensor:
     return x.argmax(dim=-1) if x.is_floating_point() else x
+
+
+def _long_axes(x: Tensor) -> list[int]:
+    return [axis for axis, size in enumerate(x.shape) if size > 1]
 
 
 def _holds(x: Tensor, read: Tensor) -> bool:

@@ -117,4 +117,5 @@ class Replay:
 
 
 def _like(slot: Tensor, ids: Tensor) -> Tensor:
+    ids = ids.flatten() if ids_in(slot).dim() == 1 else ids
     return F.one_hot(ids, slot.size(-1)).to(slot.dtype) if slot.is_floating_point() else ids.to(slot.dtype).contiguous()

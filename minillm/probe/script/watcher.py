@@ -118,6 +118,7 @@ class Watcher(TorchFunctionMode):
         if event == "return" and self.stack and self.stack[-1][0] is frame:
             invocation = self.stack.pop()[1]
             invocation.output, invocation.end = result, len(self.recording.operations)
+            invocation.has_returned = True
             if not invocation.records_gradients:
                 self._led_to_no_loss(invocation)
         elif event == "call" and self.is_armed and not self.is_busy:
@@ -159,6 +160,8 @@ class Watcher(TorchFunctionMode):
             if weight not in run.start:
                 run.start[weight] = weight.detach().clone()
         led_here = [each for each in self.invocations if any(x.grad_fn in nodes for x in each.outputs)]
+        for invocation in led_here:  # a method that is still running, as it trains the model itself, does not count
+            invocation.parent = invocation.parent if invocation.parent and invocation.parent.has_returned else None
         for invocation in self.invocations if passes else ():  # before the first, it may be a trial of the shapes
             if not invocation.parent and invocation.outputs and invocation not in led_here:
                 self._led_to_no_loss(invocation)

@@ -94,6 +94,17 @@ class NormWithoutTheRoot(Tiny):
         self.norm = WrittenNorm(1)
 
 
+class UnbiasedNorm(WrittenNorm):
+    def forward(self, x):
+        return self.gain * (x - x.mean(-1, keepdim=True)) / (x.var(-1, keepdim=True) + 1e-5) ** self.power
+
+
+@breaks("norms", "warn")
+class VarianceOfASample(Tiny):
+    def build(self):
+        self.norm = UnbiasedNorm(0.5)
+
+
 @breaks("norms")
 class EpsilonOfAHundredThousand(Tiny):
     def build(self):
@@ -191,6 +202,12 @@ class BackwardStateAtTheWrongEnd(Translator):
     def forward(self, source, target):
         outputs, _ = self.encoder(self.embedding(source))  # here
         return self.head(self.decode(self.embedding(target), outputs[None, :, -1].contiguous()))
+
+
+@breaks("deterministic")
+class DropoutAlwaysOnTheEmbeddings(Tiny):
+    def embed(self, ids):
+        return F.dropout(super().embed(ids), 0.1)  # here
 
 
 # Positions
