@@ -83,7 +83,7 @@ class Writer:
             settings["context"] = self.model.profile.context
         given = {self.names[role]: value for role, value in settings.items() if self.names[role]}
         given |= {"device": ids.device} if "device" in self.parameters else {}
-        given |= guesses.NO_FORCED_TOKENS if self.is_configured else {}
+        given |= guesses.NO_FORCED_TOKENS | {"attention_mask": torch.ones_like(ids)} if self.is_configured else {}
         with self.model.rig.call(seed), self.steered(change) as steering, their_code():
             text = self.function(*self.leading, ids.clone(), **given)  # type: ignore[misc]
             text = torch.atleast_2d(torch.as_tensor(text[0] if isinstance(text, tuple) else text)).to(ids.device)
