@@ -4,6 +4,7 @@ The script has the main thread. When enough has been seen it is halted for good,
 """
 
 import inspect
+import multiprocessing
 import os
 import pickle
 import sys
@@ -25,13 +26,12 @@ from ..probe.loading import Training, classes_in
 from ..probe.script.fence import allow_writing_only_in
 from ..probe.script.hurry import WithoutGpu, evaluations_shortened
 from ..probe.script.redirection import cache_folders, files_kept
-from ..probe.script.run import Run
 from ..probe.script.source import Statement, module_for, place_of, statements_of, trains_another_model
 from ..probe.script.watcher import Watcher
 from ..probe.state import seed_everything
 from ..report import Report
 from . import check
-from .trained import check_run, free_generate, outermost
+from .trained import check_runs, free_generate, outermost, owners_of
 
 GRACE = 2  # seconds for the script to reach a moment at which it can be halted
 
@@ -40,7 +40,7 @@ class Script:
     def __init__(self, path: Path, scratch: Path, seconds: float) -> None:
         self.path, self.scratch, self.seconds = path, scratch, seconds
         self.limit, self.halted = time.monotonic() + seconds, threading.Event()
-        self.watcher, self.earlier = Watcher(self._enough), list[Run]()
+        self.watcher = Watcher(self._enough)
         self.statements, self.done = list[Statement](), 0
         self.error: str | None = None  # the first
         self.has_ended = False
@@ -52,20 +52,19 @@ class Script:
         self.statements = statements_of(self.path.resolve())
         for statement in self.statements:
             self.done, events = self.done + 1, len(self.watcher.run.events)
+            self.watcher.may_be_another_model = True
             try:
                 exec(statement.code, self.names)
             except Training:
-                self.earlier.append(self.watcher.run)
                 self.watcher.restart()
             except (Exception, SystemExit) as error:
                 if not (isinstance(error, SystemExit) and not error.code):
                     self.error = self.error or f"{place_of(error, self.path)}: it raised {one_line(error)}"
                     if len(self.watcher.run.events) > events:
                         self.watcher.run.crash = Crash(error)
-                if self.path.suffix != ".ipynb" and not self.earlier:
+                if self.path.suffix != ".ipynb" and len(self.watcher.runs) == 1:
                     return
             if self.watcher.run.steps > 1 and self._trains_again():
-                self.earlier.append(self.watcher.run)
                 self.watcher.restart()
             elif self.watcher.has_cut_an_epoch:  # what follows is meant for a trained model
                 return
@@ -86,10 +85,13 @@ class Script:
             time.sleep(3600)
 
     def wait_and_report(self) -> NoReturn:
-        while not self.halted.wait(0.05) and time.monotonic() < min(self.limit, self.watcher.deadline) + GRACE:
+        while not self.halted.wait(0.05):
             if time.monotonic() > self.limit:
-                self.watcher.deadline = min(self.limit, self.watcher.deadline)
-        self.watcher.deadline = 0
+                self.watcher.deadline = 0
+            is_stuck = time.monotonic() > self.watcher.deadline + GRACE > GRACE and not self._trains_again()
+            if is_stuck or time.monotonic() > self.limit + GRACE:  # busy with something else than torch
+                break
+        self.limit = self.watcher.deadline = 0  # it halts at its next operation
         try:
             with self.stay_on_cpu:
                 outcome: Report | InputError = self._report()
@@ -99,18 +101,17 @@ class Script:
             traceback.print_exc()
             os._exit(1)
         (self.scratch / "outcome").write_bytes(pickle.dumps(outcome))
+        for process in multiprocessing.active_children():
+            process.kill()
         os._exit(0)
 
     def _report(self) -> Report:
-        runs = [run for run in (*self.earlier, self.watcher.run) if run.events]
         built = list(self.watcher.built)
+        runs = [run for run in self.watcher.runs if run.events and owners_of(run, built)]
         if runs:
-            report = check_run(runs[-1], built, self.names)
-            return (
-                replace(report, inferred=f"the last of {len(runs)} trainings; {report.inferred}")
-                if runs[1:]
-                else report
-            )
+            return check_runs(runs, built, self.names)
+        if any(run.steps for run in self.watcher.runs):
+            raise InputError(f"{self.path} trains tensors that belong to no nn.Module, so there is no model to check")
         if not self.has_ended:
             advice = "make it smaller with its own arguments, after --, or raise --time-limit"
             raise InputError(f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}")

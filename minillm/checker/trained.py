@@ -33,16 +33,36 @@ def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
     return [module for module in modules if module not in inner]
 
 
-def check_run(run: Run, built: Iterable[nn.Module], names: dict[str, Any]) -> Report:
+def check_runs(runs: list[Run], built: list[nn.Module], names: dict[str, Any]) -> Report:
+    """The last in full. An earlier one may be wrong on purpose, so the faults in its steps are only warnings."""
+    report = _check_run(runs[-1], built, names)
+    results = {result.law: result for result in report.results}
+    for number, run in enumerate(runs[:-1], start=1):
+        model = _as_one(owners_of(run, built))
+        for name, test in STEP_LAWS.items():
+            result = _judge(name, test, run, model)
+            if result.verdict == "fail" and results[name].verdict in ("pass", "not checked"):
+                results[name] = replace(result, verdict="warn", message=f"in training {number}, {result.message}")
+    inferred = f"the last of {len(runs)} trainings; {report.inferred}" if runs[1:] else report.inferred
+    return replace(report, inferred=inferred, results=tuple(results.values()))
+
+
+def owners_of(run: Run, built: list[nn.Module]) -> list[nn.Module]:
+    held = {weight for optimizer in run.optimizers for group in optimizer.param_groups for weight in group["params"]}
+    trained = run.start.keys() or held
+    return outermost([module for module in built if not trained.isdisjoint(module.parameters())])
+
+
+def _as_one(models: list[nn.Module]) -> nn.Module:
+    return models[0] if len(models) == 1 else nn.ModuleList(models)
+
+
+def _check_run(run: Run, built: list[nn.Module], names: dict[str, Any]) -> Report:
     """`names` are the script's globals."""
     for weight, values in run.start.items():
         weight.data = values  # as before the first update
-    held = {weight for optimizer in run.optimizers for group in optimizer.param_groups for weight in group["params"]}
-    trained = run.start.keys() or held
-    owners = outermost([module for module in built if not trained.isdisjoint(module.parameters())])
-    if not owners:
-        raise InputError("it trains tensors that belong to no nn.Module, so there is no model to check")
-    model = owners[0] if len(owners) == 1 else nn.ModuleDict({type(each).__name__: each for each in owners})
+    owners = owners_of(run, built)
+    model = _as_one(owners)
     report = _check_model(run, model, names)
     results = {result.law: result for result in report.results}
     for name, test in STEP_LAWS.items():

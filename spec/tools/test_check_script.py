@@ -224,9 +224,12 @@ def test_a_notebook_runs_without_its_shell_lines_and_magics_and_its_last_model_i
     ]
     second = MODEL.replace("batch_first=True", "batch_first=True, bidirectional=True").replace("r(E, V)", "r(2 * E, V)")
 
-    found = findings(cli(notebook(*start, MODEL, LOOP, second, "assert rest\n%time main()")))
+    found = findings(
+        cli(notebook(*start, MODEL.replace("[0])", "[0]).softmax(-1)"), LOOP, second, "assert rest\n%time main()"))
+    )
 
-    assert (set(found), Path(found["causal"]["location"]).name) == ({"causal"}, "book.ipynb[cell 7]:12")
+    assert (set(found), Path(found["causal"]["location"]).name) == ({"causal", "loss"}, "book.ipynb[cell 7]:12")
+    assert (found["loss"]["verdict"], found["loss"]["message"][:14]) == ("warn", "in training 1,")
     assert "self.gru(" in found["causal"]["line"] and Path("sums.txt").exists() and Path("text.txt").exists()
 
 
@@ -267,6 +270,12 @@ def test_no_file_changes_although_the_script_sees_its_own_changes(name, cli):
 
     assert "causal" in passed(cli(f"check train.py{name} --json"))
     assert everything() == before
+
+
+def test_a_trial_of_autograd_or_of_another_model_before_the_training_is_no_part_of_it(cli):
+    trials = "torch.ones(1, requires_grad=True).backward()\nModel(5)(torch.tensor([[1]])).sum().backward()\n"
+
+    assert passed(cli(script(text=MODEL + trials + LOOP))) >= {"causal", "updates", "optimizer"}
 
 
 def test_arguments_go_after_two_dashes(cli):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ...probe import guesses, sublayers, weights
 from ...probe.crash import Crash
+from ...probe.graph import PRODUCTS
 from ...probe.leak import difference, where_runs_part
 from ...probe.operations import Operation, Recording
 from ...probe.sublayers import Attention
@@ -35,6 +36,17 @@ def _after_the_entrances(anatomy: Anatomy, attention: Attention) -> list[Operati
 def first_unsteady(anatomy: Anatomy, attention: Attention) -> Operation:
     steps = _after_the_entrances(anatomy, attention)
     return next((op for op in steps if not sublayers.is_steady(op.values[0], anatomy.length)), attention.softmax)
+
+
+def turn_before_the_projections(anatomy: Anatomy, attention: Attention) -> Operation | None:
+    """The first step that makes two positions differ, if it multiplies by a fixed table on the way into attention."""
+    graph = anatomy.graph
+    steps = (op for op in graph.before(sublayers.entrances(graph, attention)) if op.reads_input)
+    start = next((op for op in steps if not sublayers.is_steady(op.values[0], anatomy.length)), None)
+    if start is None or start.name not in {"mul", *PRODUCTS} or len(graph.inputs(start)) != 1:
+        return None
+    with_its_table = start.ancestors(lambda operation: not graph.inputs(operation) and not graph.users[operation])
+    return None if any(isinstance(x, nn.Parameter) for op in with_its_table for x in op.args) else start
 
 
 def learns_positions(anatomy: Anatomy, attention: Attention) -> bool:

@@ -16,6 +16,11 @@ def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) ->
         raise Doubtful("swapping two tokens of the source moves no logit", cause="the encoder gets no positions.")
     if not (among_the_ids := list(filter(anatomy.is_among_the_ids, anatomy.attentions))):
         raise NotChecked("no self-attention was found")
+    if turn := places.turn_before_the_projections(anatomy, among_the_ids[0]):
+        cause = "the rotation comes too early. Apply it to q and k, after their projections."
+        raise Doubtful(
+            "positions multiply attention's input, so scores depend on more than distance", turn.location, cause=cause
+        )
     noise = max(guesses.CLEARLY, 10 * model.tolerance)
     for attention in anatomy.steady:
         if not sublayers.is_steady(attention.values, anatomy.length):

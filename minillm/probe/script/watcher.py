@@ -33,17 +33,22 @@ class Watcher(TorchFunctionMode):
 
     def __init__(self, enough: Callable[[], None]) -> None:
         self.enough, self.built = enough, dict[nn.Module, None]()
+        self.runs: list[Run] = []
+        self.is_armed = self.is_busy = False
+        self.stack: list[tuple[FrameType, Invocation]] = []
+        self.may_be_another_model = False  # the script has moved on to a further statement
         self.restart()
+        self._forget()
 
     def restart(self) -> None:
-        self.run, self.is_armed, self.is_busy = Run(), False, False
-        self.stack: list[tuple[FrameType, Invocation]] = []
+        """What follows is another model's training."""
+        self.run = Run(optimizers=self.runs[-1].optimizers[-1:] if self.runs else [])
+        self.runs.append(self.run)
         self.used: set[Tensor] = set()  # weights whose gradient has served an update, and was not seen cleared since
         self.models: set[nn.Module] = set()
         self.has_cut_an_epoch = False
         self.pending: set[Tensor] = set()  # reached since the last update
-        self.deadline = float("inf")
-        self._forget()
+        self.deadline, self.wants_a_batch = float("inf"), True
 
     def _forget(self) -> None:
         self.recording, self.invocations = Recording(torch.empty(0), values=False), list[Invocation]()
@@ -94,7 +99,7 @@ class Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if self.is_busy:
             return func(*args, **kwargs or {})
-        if time.monotonic() > self.deadline:
+        if args and isinstance(args[0], Tensor) and time.monotonic() > self.deadline:  # not while no_grad() ends
             self.enough()
         if func in (Tensor.backward, torch.autograd.backward):
             with self._unobserved():
@@ -147,7 +152,11 @@ class Watcher(TorchFunctionMode):
             self.run.events.append(Clip(caller(frame), any(map(_has_gradient, self.pending)), float(limit)))
 
     def _before_backward(self, loss: Tensor, location: Location | None) -> None:
-        run, nodes = self.run, nodes_behind([loss])
+        nodes = nodes_behind([loss])
+        reached = {node.variable for node in nodes if hasattr(node, "variable")}
+        if self.may_be_another_model and self.run.start and reached.isdisjoint(self.run.start):
+            self.restart()
+        run, self.may_be_another_model = self.run, False
         if self.pending and not run.optimizers and any(not w.equal(run.start[w]) for w in self.pending):
             self._updated(set(self.pending), None, has_gradients=True)  # by hand
         passes = len(run.of_kind(Backward))
@@ -155,7 +164,7 @@ class Watcher(TorchFunctionMode):
         if run.steps >= (STEPS_WITH_DROPOUT if any(map(has_dropout, self.models)) else STEPS) or run.is_complete:
             self.enough()
         self.used = set(filter(_has_gradient, self.used))
-        for weight in (node.variable for node in nodes if hasattr(node, "variable")):
+        for weight in reached:
             self.pending.add(weight)
             if weight not in run.start:
                 run.start[weight] = weight.detach().clone()

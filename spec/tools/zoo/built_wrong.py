@@ -262,6 +262,15 @@ class ValuesRotated(Rotary):
         return super().attend(q, k, self.turn(v))
 
 
+@breaks("positions", "warn")
+class RotatedBeforeTheProjections(Rotary):
+    def embed(self, ids):
+        return self.merge(self.turn(self.split(self.embedding(ids))))
+
+    def attend(self, q, k, v):
+        return Tiny.attend(self, q, k, v)
+
+
 # Padding
 
 
