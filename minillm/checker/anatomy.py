@@ -102,4 +102,4 @@ def _positions(anatomy: Anatomy, attention: Attention) -> str:
             added = [op for parent in total.parents if not parent.reads_input for op in parent.ancestors(bool)]
             is_learned = any(weights.leaves_used(operation) for operation in [total, *added])
             return "learned positions" if is_learned else "fixed positions"
-    return "positions in the input"
+    return "other positions"

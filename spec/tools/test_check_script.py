@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from minillm.probe.script import fence
+
 pytestmark = pytest.mark.slow
 
 MODEL = """
@@ -276,6 +278,23 @@ def test_a_trial_of_autograd_or_of_another_model_before_the_training_is_no_part_
     trials = "torch.ones(1, requires_grad=True).backward()\nModel(5)(torch.tensor([[1]])).sum().backward()\n"
 
     assert passed(cli(script(text=MODEL + trials + LOOP))) >= {"causal", "updates", "optimizer"}
+
+
+@pytest.mark.parametrize("name", ["", ":Model"])
+def test_a_write_that_cannot_be_redirected_is_refused(name, cli):
+    before = Path("sums.txt").read_bytes()
+    script(text="import io\nio.FileIO('sums.txt', 'w')")
+
+    cli(f"check train.py{name}").assert_refused("PermissionError")
+    assert Path("sums.txt").read_bytes() == before
+
+
+@pytest.mark.skipif(not fence.version(), reason="needs Landlock")
+def test_compiled_code_cannot_change_a_file_either(cli):
+    script(text="import ctypes\nassert ctypes.CDLL(None).unlink(b'sums.txt') == 0")
+
+    cli("check train.py").assert_refused("AssertionError")
+    assert Path("sums.txt").exists()
 
 
 def test_arguments_go_after_two_dashes(cli):

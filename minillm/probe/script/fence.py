@@ -11,14 +11,17 @@ _ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
 _WRITE, _REMOVE_OR_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 
 
+def version() -> int:
+    """Of Landlock; 0 if there is none, or only the first, which forbids moving files at all."""
+    found = ctypes.CDLL(None).syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
+    return found if found > 1 else 0
+
+
 def allow_writing_only_in(folders: list[Path]) -> None:
     """This catches what goes behind Python's back. It does nothing on a system without Landlock."""
-    if sys.platform != "linux":
+    if not version():
         return
-    libc = ctypes.CDLL(None)
-    if (version := libc.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)) < 2:  # the first forbids moving files at all
-        return
-    rights = _WRITE | _REMOVE_OR_MAKE | _REFER | (_TRUNCATE if version > 2 else 0)
+    libc, rights = ctypes.CDLL(None), _WRITE | _REMOVE_OR_MAKE | _REFER | (_TRUNCATE if version() > 2 else 0)
     ruleset = libc.syscall(_CREATE_RULESET, struct.pack("Q", rights), 8, 0)
     for folder in filter(Path.is_dir, [*folders, Path("/dev"), Path("/proc")]):
         descriptor = os.open(folder, os.O_PATH)

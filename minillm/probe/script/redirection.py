@@ -2,8 +2,6 @@
 
 import errno
 import os
-import shlex
-import subprocess
 import sys
 import tempfile
 import threading
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from .commands import commands_skipped
 from .shadow import Shadow
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -25,6 +24,7 @@ CHANGERS = dict.fromkeys(["os.mkdir", "os.chmod", "os.chown", "os.utime", "os.tr
 CHANGERS |= {"os.symlink": 1, "sqlite3.connect": 0}
 WRITERS = dict.fromkeys(["torch.save", "torch.jit.save", "torch.jit.ScriptModule.save", "tokenizers.Tokenizer.save"], 1)
 WRITERS |= dict.fromkeys(["safetensors.serialize_file", "safetensors.torch.serialize_file"], 1)
+_CHANGING_EVENTS = {"open", "os.remove", "os.rename", "os.rmdir", "os.truncate"}
 _PATH_KEYWORDS = ("path", "file", "f", "filename", "database")
 
 
@@ -37,7 +37,21 @@ def cache_folders(*protected: Path) -> list[Path]:
 
 class Redirection:
     def __init__(self, shadow: Shadow) -> None:
-        self.shadow, self.own = shadow, threading.local()
+        self.shadow, self.own, self.is_on = shadow, threading.local(), False
+
+    def audit(self, event: str, arguments: tuple) -> None:
+        """Refuses a change that has come by a way that is not redirected, such as `io.FileIO`."""
+        if not self.is_on or event not in _CHANGING_EVENTS or getattr(self.own, "busy", False):
+            return
+        if event == "open" and (not arguments[2] & _WRITING or os.path.isdir(arguments[0])):  # tempfile names a folder
+            return
+        self.own.busy = True
+        try:
+            for path in arguments[: 2 if event == "os.rename" else 1]:
+                if isinstance(path, str | bytes | os.PathLike) and self.shadow.is_the_users(path):
+                    raise PermissionError(errno.EACCES, "minillm keeps your files as they are", os.fspath(path))
+        finally:
+            self.own.busy = False
 
     def replacement(self, original: Callable, handle: Callable, place: int = 0) -> Callable:
         """`handle(call, real, arguments)` does the work. `call(path)` is the original, on that path."""
@@ -157,33 +171,10 @@ class _Entries(ExitStack):
         return next(self.entries)
 
 
-def _is_asked_by_the_user() -> bool:
-    """Libraries start harmless helpers, such as `ldconfig`."""
-    frame: Any = sys._getframe(2)
-    while frame.f_globals.get("__name__") in ("os", "subprocess"):
-        frame = frame.f_back
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package not in sys.stdlib_module_names and "site-packages" not in frame.f_code.co_filename
-
-
-def _skip(command: Any) -> int:
-    words = command if isinstance(command, str) else shlex.join(map(str, command))
-    print(f"skipped the command: {words}", file=sys.stderr)
-    return 0
-
-
 @contextmanager
 def files_kept(scratch: Path, *protected: Path) -> Iterator[None]:
     """Inside, writes land in the scratch folder, and the user's own shell commands are skipped."""
     redirection = Redirection(Shadow(scratch.resolve(), [scratch.resolve(), *cache_folders(*protected)]))
-    start = subprocess.Popen.__init__
-
-    def start_unless_the_users(self: subprocess.Popen, args: Any, *more: Any, **options: Any) -> None:
-        if _is_asked_by_the_user():
-            _skip(args)
-            args, options = [sys.executable, "-c", ""], options | {"shell": False, "cwd": None}
-        start(self, args, *more, **options)
-
     with ExitStack() as stack:
         found = []
         for name, handle, place in redirection.replacements():
@@ -192,8 +183,9 @@ def files_kept(scratch: Path, *protected: Path) -> Iterator[None]:
         stack.callback(os.chdir, os.getcwd())
         for name, replacement in found:
             stack.enter_context(patch(name, replacement))
-        stack.enter_context(patch("os.system", _skip))
-        stack.enter_context(patch.object(subprocess.Popen, "__init__", start_unless_the_users))
+        stack.enter_context(commands_skipped())
         stack.enter_context(patch.object(tempfile, "tempdir", str(scratch)))
         stack.enter_context(patch.object(sys, "dont_write_bytecode", True))
+        stack.enter_context(patch.object(redirection, "is_on", True))
+        sys.addaudithook(redirection.audit)  # Python has no way to take one off again
         yield

@@ -25,6 +25,10 @@ class Shadow:
             return Path(f"{parts[0].removeprefix('drive')}{':' if os.name == 'nt' else ''}{os.sep}", *parts[1:])
         return None if any(map(resolved.is_relative_to, self.exempt)) else resolved
 
+    def is_the_users(self, path: str | bytes | os.PathLike) -> bool:
+        name = os.fsdecode(path)
+        return self.real(name) is not None and not Path(name).resolve().is_relative_to(self.root)
+
     def twin(self, real: Path) -> Path:
         return self.root.joinpath(f"drive{real.drive.rstrip(':')}", *real.parts[1:])
 
