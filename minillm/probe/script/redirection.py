@@ -1,6 +1,7 @@
 """Sends a program's file operations through a `Shadow`, so that it changes no file of the user's."""
 
 import errno
+import glob
 import os
 import sys
 import tempfile
@@ -176,10 +177,14 @@ def files_kept(scratch: Path, *protected: Path) -> Iterator[None]:
     """Inside, writes land in the scratch folder, and the user's own shell commands are skipped."""
     redirection = Redirection(Shadow(scratch.resolve(), [scratch.resolve(), *cache_folders(*protected)]))
     with ExitStack() as stack:
-        found = []
+        found: list[tuple[str, Any]] = []
         for name, handle, place in redirection.replacements():
             with suppress(ImportError, AttributeError):  # not installed, or not on this system
                 found.append((name, redirection.replacement(patch(name).get_original()[0], handle, place)))
+        by_original = {replacement.__wrapped__: replacement for _, replacement in found}
+        for name, method in vars(getattr(glob, "_StringGlobber", object)).items():  # Python 3.13 binds them early
+            if isinstance(method, staticmethod) and method.__func__ in by_original:
+                found.append((f"glob._StringGlobber.{name}", staticmethod(by_original[method.__func__])))
         stack.callback(os.chdir, os.getcwd())
         for name, replacement in found:
             stack.enter_context(patch(name, replacement))
