@@ -62,7 +62,8 @@ class Redirection:
             key = None if len(args) > place else next(filter(kwargs.__contains__, _PATH_KEYWORDS), None)
             path = kwargs[key] if key else args[place] if len(args) > place else "."
             is_path = isinstance(path, str | bytes | os.PathLike) and path not in ("", ":memory:")
-            if getattr(self.own, "busy", False) or not is_path or kwargs.get("dir_fd") is not None:
+            is_ours = getattr(self.own, "busy", False) or not self.is_on  # a module may keep this function for good
+            if is_ours or not is_path or kwargs.get("dir_fd") is not None:
                 return original(*args, **kwargs)
 
             def call(other: Path | None) -> Any:
