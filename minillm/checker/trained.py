@@ -25,8 +25,6 @@ from .laws import LAWS
 from .laws.steps import STEP_LAWS
 from .subject import Subject
 
-_GUESSED = (guesses.TARGETS, guesses.COUNTER, guesses.LENGTHS, guesses.STATE, guesses.TEACHER_FORCING)
-
 
 def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
     inner = {child for module in modules for child in module.children()}
@@ -143,7 +141,7 @@ def _is_guessed(invocation: Invocation) -> bool:
     for place, (name, value) in enumerate(invocation.arguments.items()):
         is_ids = isinstance(value, torch.Tensor) and value.dtype == torch.int64 and value.dim() == 2
         is_default = name not in parameters or value is parameters[name].default or value is None
-        is_known = any(pattern.fullmatch(name.lower()) for pattern in _GUESSED) or name == guesses.USES_CACHE
+        is_known = guesses.fills_in(name) or name == guesses.USES_CACHE
         if not (is_ids if place == 0 else is_default or is_known or (is_ids and (place == 1 or "_" in name))):
             return False
     return not invocation.extra

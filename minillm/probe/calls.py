@@ -51,9 +51,8 @@ class Call:
     @cached_property
     def unknown(self) -> list[str]:
         """The required parameters that no guess fills in."""
-        known = (guesses.COUNTER, guesses.LENGTHS, guesses.STATE, guesses.TARGETS, guesses.TEACHER_FORCING)
         required = (each.name for each in self.extras if each.default is each.empty)
-        return [name for name in required if not any(pattern.fullmatch(name.lower()) for pattern in known)]
+        return [name for name in required if not guesses.fills_in(name)]
 
     def __call__(self, ids: Tensor, targets: Tensor | None = None) -> Any:
         if self.source:

@@ -87,3 +87,8 @@ def ending_ids(model: object) -> set[int]:
     settings = (item for holder in holders for item in getattr(holder, "__dict__", {}).items())
     found = [value for name, value in settings if re.fullmatch(r"(eos|eot|end|pad)\w*_(id|idx|index)", name)]
     return {id for value in found for id in (value if isinstance(value, list) else [value]) if type(id) is int}
+
+
+def fills_in(name: str) -> bool:
+    """Whether a parameter of this name is one that a guess gives a value to."""
+    return any(pattern.fullmatch(name.lower()) for pattern in (COUNTER, LENGTHS, STATE, TARGETS, TEACHER_FORCING))
