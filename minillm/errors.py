@@ -21,6 +21,10 @@ class InputError(ValueError):
     """Bad input. The message is one line that names the cause."""
 
 
+class ScriptCrashed(InputError):
+    """The user's script raised an error before it trained."""
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """torch has a class for it only on a GPU."""
     said = isinstance(error, RuntimeError) and re.search(

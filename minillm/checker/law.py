@@ -11,6 +11,7 @@ from ..probe.crash import Crash
 from ..report import Result
 
 if TYPE_CHECKING:
+    from ..probe.script.run import Run
     from .subject import Subject
 
 
@@ -89,6 +90,34 @@ def law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
 
     def register(test: Callable[["Subject"], str]) -> Callable:
         LAWS[name] = Law(name, test, follows_from)
+        return test
+
+    return register
+
+
+@dataclass(frozen=True)
+class StepLaw:
+    name: str
+    test: Callable[["Run", nn.Module], str]
+    follows_from: tuple[str, ...]  # laws of the model
+
+    def judge(self, run: "Run", model: nn.Module, known: dict[str, Result]) -> Result:
+        try:
+            return Result(self.name, "pass", self.test(run, model))
+        except Verdict as ending:
+            result = ending.result(self.name, model)
+        root = next((name for name in self.follows_from if name in known and known[name].verdict == "fail"), None)
+        return Result(self.name, "not checked", f"it cannot hold until {root} does") if root else result
+
+
+STEP_LAWS: dict[str, StepLaw] = {}
+
+
+def step_law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
+    """A law on what was seen of a script. One with the name of a model's law takes its place."""
+
+    def register(test: Callable[["Run", nn.Module], str]) -> Callable:
+        STEP_LAWS[name] = StepLaw(name, test, follows_from)
         return test
 
     return register

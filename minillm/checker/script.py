@@ -1,9 +1,11 @@
 """The process in which `minillm check train.py` runs the script. It ends by writing a report or a refusal.
 
-The script has the main thread. When enough has been seen it is halted for good, and another thread checks its model.
+The script has the main thread. When enough of a training has been seen it waits, and another thread checks its model.
+Then its loops are ended early, so that its evaluation and sampling are seen too.
 """
 
 import inspect
+import math
 import multiprocessing
 import os
 import pickle
@@ -19,28 +21,32 @@ from unittest.mock import patch
 
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, ScriptCrashed
 from ..probe.adapter import Adapter
 from ..probe.crash import Crash, one_line
-from ..probe.loading import Training, classes_in
+from ..probe.loading import classes_in
 from ..probe.script.fence import allow_writing_only_in
 from ..probe.script.hurry import WithoutGpu, evaluations_shortened
+from ..probe.script.loops import imports_metered
+from ..probe.script.offline import GivenUp, can_finish_harmlessly, go_offline
 from ..probe.script.redirection import cache_folders, files_kept
 from ..probe.script.source import Statement, module_for, place_of, statements_of, trains_another_model
 from ..probe.script.watcher import Watcher
 from ..probe.state import seed_everything
 from ..report import Report
 from . import check
-from .trained import check_runs, free_generate, outermost, owners_of
+from .trained import Trained, free_generate, outermost, owners_of, report_on
 
 GRACE = 2  # seconds for the script to reach a moment at which it can be halted
+AFTERWARDS = 3  # seconds that it may go on for, after its last model was checked
 
 
 class Script:
     def __init__(self, path: Path, scratch: Path, seconds: float) -> None:
         self.path, self.scratch, self.seconds = path, scratch, seconds
-        self.limit, self.halted = time.monotonic() + seconds, threading.Event()
-        self.watcher = Watcher(self._enough)
+        self.limit, self.end = time.monotonic() + seconds, math.inf
+        self.is_waiting, self.may_go_on = threading.Event(), threading.Semaphore(0)
+        self.watcher, self.trainings = Watcher(self._enough), list[Trained]()
         self.statements, self.done = list[Statement](), 0
         self.error: str | None = None  # the first
         self.has_ended = False
@@ -49,51 +55,42 @@ class Script:
 
     def run(self) -> None:
         """A notebook carries on after an error, as its author would."""
-        self.statements = statements_of(self.path.resolve())
+        self.statements, watcher = statements_of(self.path.resolve()), self.watcher
         for statement in self.statements:
-            self.done, events = self.done + 1, len(self.watcher.run.events)
-            self.watcher.may_be_another_model = True
+            self.done, events = self.done + 1, len(watcher.run.events)
             try:
                 exec(statement.code, self.names)
-            except Training:
-                self.watcher.restart()
+            except GivenUp:
+                watcher.run.predictions = watcher.run.settled_predictions
             except (Exception, SystemExit) as error:
                 if not (isinstance(error, SystemExit) and not error.code):
                     self.error = self.error or f"{place_of(error, self.path)}: it raised {one_line(error)}"
-                    if len(self.watcher.run.events) > events:
-                        self.watcher.run.crash = Crash(error)
-                if self.path.suffix != ".ipynb" and len(self.watcher.runs) == 1:
+                    if len(watcher.run.events) > events and not self.trainings:  # later, ending its loops may do it
+                        watcher.run.crash = Crash(error)
+                is_over = isinstance(error, SystemExit) or not (self.trainings or watcher.runs[1:])
+                if self.path.suffix != ".ipynb" and is_over:
                     return
-            if self.watcher.run.steps > 1 and self._trains_again():
-                self.watcher.restart()
-            elif self.watcher.has_cut_an_epoch:  # what follows is meant for a trained model
-                return
-        self.watcher.run.is_complete = True
+            watcher.next_statement()
+            if watcher.run.steps > 1 and not watcher.aftermath:
+                self._enough()
+        watcher.run.is_complete = True
 
     def _trains_again(self) -> bool:
         return trains_another_model(self.statements, self.done)
 
     def _enough(self) -> None:
-        if time.monotonic() < self.limit and self.watcher.run.steps and self._trains_again():
-            raise Training
-        self.halt()
+        with self.watcher.unobserved():
+            self.is_waiting.set()
+            self.may_go_on.acquire()
+        self.watcher.let_go()
 
-    def halt(self) -> NoReturn:
-        self.watcher.is_busy = True
-        self.halted.set()
-        while True:
-            time.sleep(3600)
-
-    def wait_and_report(self) -> NoReturn:
-        while not self.halted.wait(0.05):
-            if time.monotonic() > self.limit:
-                self.watcher.deadline = 0
-            is_stuck = time.monotonic() > self.watcher.deadline + GRACE > GRACE and not self._trains_again()
-            if is_stuck or time.monotonic() > self.limit + GRACE:  # busy with something else than torch
-                break
-        self.limit = self.watcher.deadline = 0  # it halts at its next operation
+    def supervise(self) -> NoReturn:
         try:
             with self.stay_on_cpu:
+                while self._wait() and self._may_go_on():
+                    self.is_waiting.clear()
+                    self.may_go_on.release()
+                self.watcher.deadline = 0  # it halts at its next operation
                 outcome: Report | InputError = self._report()
         except InputError as error:
             outcome = error
@@ -105,19 +102,51 @@ class Script:
             process.kill()
         os._exit(0)
 
-    def _report(self) -> Report:
-        built = list(self.watcher.built)
+    def _wait(self) -> bool:
+        """For the script to wait in its turn. False if its time is up first."""
+        watcher = self.watcher
+        while not self.is_waiting.wait(0.02):
+            now = time.monotonic()
+            if now > self.limit:
+                watcher.deadline = 0
+            is_stuck = now > watcher.deadline + GRACE > GRACE and not self._trains_again()  # busy without torch
+            if is_stuck or now > self.limit + GRACE or now > self.end + (0 if watcher.aftermath else AFTERWARDS):
+                return False
+        return True
+
+    def _may_go_on(self) -> bool:
+        if self.has_ended or self.watcher.aftermath or not self.watcher.run.steps:
+            return False
+        has_new_model = self._check_the_runs()
+        if self.end == math.inf and self._trains_again():
+            for each in self.trainings:
+                each.is_superseded = True
+        elif has_new_model or self.end == math.inf:
+            self.end = time.monotonic() + AFTERWARDS
+            go_offline()
+        return time.monotonic() < min(self.limit, self.end) and (self.end == math.inf or can_finish_harmlessly())
+
+    def _check_the_runs(self) -> bool:
+        """Those that are new, and whether any had a new kind of model. A lone backward pass is no training."""
+        built, known = list(self.watcher.built), len(self.trainings)
         runs = [run for run in self.watcher.runs if run.events and owners_of(run, built)]
-        if runs:
-            return check_runs(runs, built, self.names)
+        for run in [run for run in runs if run.steps > 1] or runs[-1:]:
+            if not any(run is each.run for each in self.trainings):
+                self.trainings.append(Trained.of(run, built, self.names, self.trainings))
+        return any(each.report is not None for each in self.trainings[known:])
+
+    def _report(self) -> Report:
+        self._check_the_runs()
+        if self.trainings:
+            return report_on(self.trainings)
         if any(run.steps for run in self.watcher.runs):
             raise InputError(f"{self.path} trains tensors that belong to no nn.Module, so there is no model to check")
         if not self.has_ended:
             advice = "make it smaller with its own arguments, after --, or raise --time-limit"
             raise InputError(f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}")
-        models = [model for model in outermost(built) if next(model.parameters(), None) is not None]
+        models = [model for model in outermost(list(self.watcher.built)) if next(model.parameters(), None) is not None]
         if self.error and (self.path.suffix != ".ipynb" or self.watcher.run.optimizers or not models):
-            raise InputError(self.error)
+            raise ScriptCrashed(self.error)
         if not models:
             raise InputError(self._choices())
         model = max(reversed(models), key=lambda model: sum(weight.numel() for weight in model.parameters()))
@@ -135,7 +164,7 @@ class Script:
         )
 
 
-def main(scratch: str, seconds: str, file: str, *arguments: str) -> NoReturn:
+def main(scratch: str, seconds: str, file: str, *arguments: str) -> None:
     path, sys.argv = Path(file), [file, *arguments]
     script = Script(path, Path(scratch), float(seconds))
     with suppress(ImportError):
@@ -143,8 +172,9 @@ def main(scratch: str, seconds: str, file: str, *arguments: str) -> NoReturn:
     seed_everything(0, torch.device("cpu"))
     with ExitStack() as stack:
         stack.enter_context(files_kept(Path(scratch), path, Path.cwd()))
+        stack.enter_context(imports_metered(path.resolve().parent, Path.cwd()))
         allow_writing_only_in([Path(scratch), *cache_folders(path, Path.cwd())])
-        threading.Thread(target=script.wait_and_report, daemon=True).start()
+        threading.Thread(target=script.supervise, daemon=True).start()
         for name in WithoutGpu.IDLE if isinstance(script.stay_on_cpu, WithoutGpu) else ():
             stack.enter_context(patch.object(torch.cuda, name, lambda *_, **__: None))
         for manager in (script.stay_on_cpu, evaluations_shortened(), script.watcher.watching()):
@@ -154,4 +184,5 @@ def main(scratch: str, seconds: str, file: str, *arguments: str) -> NoReturn:
         except (InputError, SyntaxError) as error:
             script.error = f"{path}: {error}"
         script.has_ended = True
-        script.halt()
+        script.is_waiting.set()
+        threading.Event().wait()  # the other thread ends the process

@@ -35,6 +35,8 @@ class Seen:
     openings: frozenset[int] | None = None  # the ids that rows begin with
     source_padding: int | None = None  # the id that fills sources up to the longest in their batch
     rows: int | None = None  # of a batch
+    length: int | None = None  # of every batch, if all are windows of one length
+    crops_the_source: bool = False  # with the ids, as the masks of the two cannot be told apart
     is_replayed: bool = False  # the masks and states that the model gets are our cuttings of the script's
 
 

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -20,10 +20,11 @@ from ..probe.script.run import Run
 from ..report import Report, Result
 from . import judged
 from .diagnosis.batches import seen_in
-from .law import NotChecked, Verdict
-from .laws import LAWS
-from .laws.steps import STEP_LAWS
+from .law import NotChecked
+from .laws import LAWS, STEP_LAWS
 from .subject import Subject
+
+GRAVITY = {"warn": 1, "fail": 2}
 
 
 def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
@@ -31,18 +32,55 @@ def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
     return [module for module in modules if module not in inner]
 
 
-def check_runs(runs: list[Run], built: list[nn.Module], names: dict[str, Any]) -> Report:
-    """The last in full. An earlier one may be wrong on purpose, so the faults in its steps are only warnings."""
-    report = _check_run(runs[-1], built, names)
-    results = {result.law: result for result in report.results}
-    for number, run in enumerate(runs[:-1], start=1):
-        model = _as_one(owners_of(run, built))
-        for name, test in STEP_LAWS.items():
-            result = _judge(name, test, run, model)
-            if result.verdict == "fail" and results[name].verdict in ("pass", "not checked"):
-                results[name] = replace(result, verdict="warn", message=f"in training {number}, {result.message}")
-    inferred = f"the last of {len(runs)} trainings; {report.inferred}" if runs[1:] else report.inferred
+@dataclass(eq=False)
+class Trained:
+    run: Run
+    model: nn.Module
+    report: Report | None  # on the model alone; None if an earlier run had one of the same classes
+    is_superseded: bool = False  # another model is defined and trained later, so this may be wrong on purpose
+
+    @classmethod
+    def of(cls, run: Run, built: list[nn.Module], names: dict[str, Any], earlier: list["Trained"]) -> "Trained":
+        """`names` are the script's globals."""
+        owners = owners_of(run, built)
+        model = owners[0] if len(owners) == 1 else nn.ModuleList(owners)
+        if any(_classes(each.model) == _classes(model) for each in earlier):
+            return cls(run, model, None)
+        for weight, values in run.start.items():
+            weight.data = values  # as before the first update
+        report = _check_model(run, model, names)
+        name = report.model if len(owners) == 1 else " and ".join(dict.fromkeys(type(each).__name__ for each in owners))
+        return cls(run, model, replace(report, model=name))
+
+    def results(self) -> dict[str, Result]:
+        run, found = self.run, {} if self.report is None else {result.law: result for result in self.report.results}
+        for name, law in STEP_LAWS.items():
+            result, own = law.judge(run, self.model, found), found.get(name)
+            if own is None or (own.verdict != "fail" and result.verdict != "not checked"):
+                found[name] = result
+        if run.crash and run.steps < 3 and found["updates"].verdict != "fail":  # later, training may simply be over
+            cut_short = NotChecked(f"after {run.steps} of them, the script raised {run.crash}", run.crash.location)
+            found["updates"] = replace(cut_short.result("updates", self.model), crashed=True)
+        return found
+
+
+def report_on(trainings: list[Trained]) -> Report:
+    """That of the last new model, with what only the other trainings showed."""
+    main, report = next((each, each.report) for each in reversed(trainings) if each.report is not None)
+    results = main.results()
+    for number, other in enumerate(trainings, start=1):
+        for name, result in other.results().items() if other is not main else ():
+            verdict = "warn" if other.is_superseded and result.verdict == "fail" else result.verdict
+            if GRAVITY.get(verdict, 0) > GRAVITY.get(results[name].verdict, 0):
+                message = f"in training {number}, {result.message}"
+                results[name] = replace(result, verdict=verdict, message=message, snippet=None)
+    which = f"training {trainings.index(main) + 1} of {len(trainings)}; " if trainings[1:] else ""
+    inferred = f"{which}from its first training steps, {report.inferred}"
     return replace(report, inferred=inferred, results=tuple(results.values()))
+
+
+def _classes(model: nn.Module) -> set[type]:
+    return set(map(type, model.modules()))
 
 
 def owners_of(run: Run, built: list[nn.Module]) -> list[nn.Module]:
@@ -51,44 +89,11 @@ def owners_of(run: Run, built: list[nn.Module]) -> list[nn.Module]:
     return outermost([module for module in built if not trained.isdisjoint(module.parameters())])
 
 
-def _as_one(models: list[nn.Module]) -> nn.Module:
-    return models[0] if len(models) == 1 else nn.ModuleList(models)
-
-
-def _check_run(run: Run, built: list[nn.Module], names: dict[str, Any]) -> Report:
-    """`names` are the script's globals."""
-    for weight, values in run.start.items():
-        weight.data = values  # as before the first update
-    owners = owners_of(run, built)
-    model = _as_one(owners)
-    report = _check_model(run, model, names)
-    results = {result.law: result for result in report.results}
-    for name, test in STEP_LAWS.items():
-        result, own = _judge(name, test, run, model), results.get(name)
-        if own is None or (own.verdict != "fail" and result.verdict != "not checked"):
-            results[name] = result
-    if results["logits"].verdict == results["loss"].verdict == "fail":  # one fault gets one failure
-        results["loss"] = Result("loss", "not checked", "it cannot hold until logits does")
-    if run.crash and run.steps < 3 and results["updates"].verdict != "fail":  # later, training may simply be over
-        cut_short = NotChecked(f"after {run.steps} of them, the script raised {run.crash}", run.crash.location)
-        results["updates"] = replace(cut_short.result("updates", model), crashed=True)
-    name = report.model if len(owners) == 1 else " and ".join(type(each).__name__ for each in owners)
-    inferred = f"from its first training steps, {report.inferred}"
-    return replace(report, model=name, inferred=inferred, results=tuple(results.values()))
-
-
-def _judge(name: str, test: Callable, run: Run, model: nn.Module) -> Result:
-    try:
-        return Result(name, "pass", test(run, model))
-    except Verdict as ending:
-        return ending.result(name, model)
-
-
 def _check_model(run: Run, model: nn.Module, names: dict[str, Any]) -> Report:
-    causes = []
-    for adapter in _adapters(run, model):
+    causes, usage = [], seen_in(run)
+    for adapter, replay in _adapters(run, model):
         try:
-            seen = replace(seen_in(run), is_replayed=(adapter.logits or adapter.seq2seq) not in (None, adapter.model))
+            seen = replace(usage, is_replayed=True, crops_the_source=replay.crops_the_source) if replay else usage
             report = judged(Subject(replace(adapter, generate=free_generate(adapter.model, names)), seen))
             inferred = report.inferred.replace("the adapter", "the script's call")
             return replace(report, inferred=inferred.partition(" It is sequence-first")[0] if seen.rows else inferred)
@@ -107,10 +112,10 @@ def _goes_step_by_step(program: Program) -> bool:
     return len(program.ends) > 1 and len({head.location for head in heads}) == 1
 
 
-def _adapters(run: Run, model: nn.Module) -> Iterator[Adapter]:
+def _adapters(run: Run, model: nn.Module) -> Iterator[tuple[Adapter, Replay | None]]:
     """The model as it is, if the checker would guess the script's call; or else that very call."""
     if not run.batches or not run.batches[-1].scoring.heads:
-        yield Adapter(model)
+        yield Adapter(model), None
         return
     program = max(map(Program, reversed(run.batches)), key=lambda each: each.clarity)
     source = None if program.source is None else program.by_rows(program.source)[program.row]
@@ -120,13 +125,13 @@ def _adapters(run: Run, model: nn.Module) -> Iterator[Adapter]:
         given = list(whole.arguments.values())[:2]
         is_seq2seq = source is not None and given[0] is program.source and given[-1] is program.slots[0]
         pair: dict[str, Any] = {"seq2seq": whole.module, "source": source} if is_seq2seq else {}
-        yield Adapter(whole.module, sequence_first=program.is_time_first, **pair)
+        yield Adapter(whole.module, sequence_first=program.is_time_first, **pair), None
     for context in (None, max(2, program.shape[1])) if program.slots else ():  # it may take only the recorded length
         replay = Replay(program, pads_too=bool(context))
         call: dict[str, Any] = {"logits": lambda ids, replay=replay: replay(ids)}
         if source is not None:
             call = {"seq2seq": lambda sources, ids, replay=replay: replay(ids, sources), "source": source}
-        yield Adapter(whole.module if whole else model, **call, context=context)
+        yield Adapter(whole.module if whole else model, **call, context=context), replay
 
 
 def _holds_all(invocation: Invocation, run: Run) -> bool:

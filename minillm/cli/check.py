@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ..errors import InputError
+from ..errors import InputError, ScriptCrashed
 
 if TYPE_CHECKING:
     from ..report import Report
@@ -43,14 +43,24 @@ def _check_named(target: str) -> "Report":
 def _check_script(path: Path, arguments: list[str], seconds: float) -> "Report":
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+    outcome = _run_script(path, arguments, seconds, Path.cwd())
+    if isinstance(outcome, ScriptCrashed) and (folder := path.resolve().parent) != Path.cwd():
+        print(f"{outcome}\ntrying again from {folder}, as its paths may start there", file=sys.stderr)
+        second = _run_script(path.resolve(), arguments, seconds, folder)
+        outcome = outcome if isinstance(second, InputError) else second
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome
+
+
+def _run_script(path: Path, arguments: list[str], seconds: float, folder: Path) -> "Report | InputError":
     start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import minillm.checker.script as s"
     with TemporaryDirectory(prefix="minillm-", ignore_cleanup_errors=True) as scratch:
         command = [sys.executable, "-P", "-c", f"{start}; s.main(*sys.argv[1:])", scratch, str(seconds), str(path)]
         environment = os.environ | QUIET | {"TMPDIR": scratch}
-        status = subprocess.call([*command, *arguments], stdin=subprocess.DEVNULL, stdout=2, env=environment)
+        status = subprocess.call(
+            [*command, *arguments], stdin=subprocess.DEVNULL, stdout=2, env=environment, cwd=folder
+        )
         if not Path(scratch, "outcome").is_file():
-            raise InputError(f"{path}: its process ended with status {status} before there was a report")
-        outcome = pickle.loads(Path(scratch, "outcome").read_bytes())
-    if isinstance(outcome, InputError):
-        raise outcome
-    return outcome
+            return InputError(f"{path}: its process ended with status {status} before there was a report")
+        return pickle.loads(Path(scratch, "outcome").read_bytes())

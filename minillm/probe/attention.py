@@ -6,12 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .graph import PRODUCTS
+from .graph import FUSED_ATTENTION, PRODUCTS, PROJECTIONS
 from .guesses import WEAK_FILL
 from .operations import REARRANGING, Operation, tensors_in
-
-PROJECTIONS = PRODUCTS | {"linear", "addmm", "conv1d", "embedding"}
-SOFTMAXES = {"softmax", "exp", "scaled_dot_product_attention", "multi_head_attention_forward"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ def _operands(operation: Operation) -> list[Operation]:
 
 def _back_to_a_product(operation: Operation | None) -> tuple[Operation | None, float, str | None]:
     factor, location = 1.0, None
-    while operation and operation.name not in PROJECTIONS:
+    while operation and operation.name not in {*PROJECTIONS, "embedding"}:
         if operation.name in ("mul", "rmul", "imul", "div", "truediv", "itruediv", "idiv"):
             numbers = [x for x in operation.args if not isinstance(x, Tensor) or x.numel() == 1]
             if numbers and (number := float(numbers[0])):
@@ -85,7 +82,7 @@ def weak_fill(operations: list[Operation], length: int) -> tuple[float, Operatio
         return None
 
     for operation in operations:
-        if operation.name in SOFTMAXES:
+        if operation.name in {"softmax", "exp", *FUSED_ATTENTION}:
             for value in filter(None, map(fill, tensors_in((operation.args, operation.kwargs)))):
                 return value, operation.ancestors(lambda parent: any(map(fill, parent.values)))[0]
     return None

@@ -69,7 +69,8 @@ class Call:
                 return self.function(self._laid_out(sources), **self._keywords(sources, ids))
             if guesses.DECODER_INPUT in self.signature.parameters:
                 return self.function(sources.clone(), **{guesses.DECODER_INPUT: ids.clone()}, **dict(self.further))
-            keywords = {name: value for name, value in self._keywords(sources, None).items() if name != self.targets}
+            keywords = self._keywords(sources, ids)
+            keywords = {name: keywords[name] for name in keywords.keys() - {self.targets, guesses.ASKS_FOR_LOSS}}
             return self.function(self._laid_out(sources), self._laid_out(ids), **keywords)
 
     def loss(self, ids: Tensor, targets: Tensor) -> Any:
@@ -103,11 +104,12 @@ class Call:
         """A mask is never guessed: with a wrong one, a right model would leak."""
         B, T = ids.shape
         keywords: dict[str, Any] = {}
+        lengths = iter([T, T if targets is None else targets.size(1)])  # the source's come first
         for name in (each.name for each in self.extras if each.default is each.empty):
             if guesses.COUNTER.fullmatch(name):
                 keywords[name] = 0
             elif guesses.LENGTHS.fullmatch(name):
-                keywords[name] = torch.full((B,), T)
+                keywords[name] = torch.full((B,), next(lengths, T))
             elif guesses.STATE.fullmatch(name) or name == self.targets:
                 keywords[name] = None if name == self.targets else self._initial_state(ids)
         if self.targets and (targets is not None or self.needs_targets):

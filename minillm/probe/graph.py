@@ -14,7 +14,7 @@ FUSED_ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward
 RECURRENT = {"gru", "lstm", "rnn_tanh", "rnn_relu", "gru_cell", "lstm_cell", "rnn_tanh_cell", "rnn_relu_cell"}
 FUSED_NORMS = {"layer_norm", "rms_norm"}
 ADDITIONS = {"add", "iadd", "radd"}
-_MOMENTS = {"mean", "var", "std", "var_mean", "std_mean", "norm", "linalg_norm", "linalg_vector_norm", "sum"}
+MOMENTS = {"mean", "var", "std", "var_mean", "std_mean", "norm", "linalg_norm", "linalg_vector_norm", "sum"}
 _TAKE_ONLY_A_FORM = {"to", "type_as", "view_as", "expand_as", "reshape_as"}  # from their second tensor
 
 
@@ -104,7 +104,7 @@ class Graph:
         is_simple = names.isdisjoint({"exp", "softmax", *PROJECTIONS, *FUSED_NORMS}) and not list(module.children())
         keeps_shape = self.given(operations[0]).shape == operations[-1].outputs[0].shape
         is_meant = holds_a_gain or "norm" in type(module).__name__.lower()
-        return is_meant and is_simple and keeps_shape and bool(names & _MOMENTS)
+        return is_meant and is_simple and keeps_shape and bool(names & MOMENTS)
 
     def is_norm(self, operation: Operation) -> bool:
         return operation.name in FUSED_NORMS or operation.module in self.written_norms
@@ -118,6 +118,11 @@ class Graph:
             latest[operation] = operation.index if self.is_layer(operation) else max(earlier, default=-1)
         meetings = (op for op in self.operations if len({latest[parent] for parent in self.inputs(op)}) > 1)
         return {operation for operation in meetings if operation.name in ADDITIONS}
+
+
+def state_given(arguments: tuple) -> Tensor:
+    """To a recurrent operation. An LSTM's comes in a pair, and a packed input has its sizes before it."""
+    return next(x for x in tensors_in(arguments[1:]) if x.is_floating_point())
 
 
 def _carriers(operation: Operation) -> list[Operation]:

@@ -33,6 +33,7 @@ GENERATION = {  # the arguments of `generate`, by their names in transformers
     "eos_token_id": re.compile(r"(eos|stop|end)(_token)?(_id|_idx)?"),
     "context": re.compile(r"(context|ctx|block)(_size|_len|_length)?"),
 }
+TEMPERATURE, TOP_K = re.compile(r"temperature", re.I), re.compile(r"top_?k", re.I)  # variables of a script's sampler
 NO_FORCED_TOKENS = dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "suppress_tokens"]) | {"num_beams": 1}
 USUALLY_SHIFTED, USUALLY_UNSHIFTED = ("targets", "y"), ("input_ids", "labels")
 
@@ -61,6 +62,7 @@ WEAK_FILL = (-5e5, -10)  # a mask's fill in this range is one that scores could 
 CLEARLY = 1e-3  # a relative difference that no rounding in float32 explains
 DOUBTFUL = 1e-4  # without float64, a leak above it is not put down to rounding
 STRAYS = 0.02  # the share of a change that may reach other rows, before a layout is ruled out
+MOST_LABELS = 0.9  # the share of them that must fit a shift
 ONLY_TO_LOG = 1e3  # a limit for clipping that no gradient should reach
 SCALE_WITHIN, LOSS_WITHIN = 0.01, 5e-3  # of their usual values
 

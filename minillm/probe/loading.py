@@ -4,8 +4,9 @@ import ast
 import inspect
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,15 +18,13 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..errors import InputError
 from .crash import one_line
+from .script.fence import fenced
 from .script.hurry import evaluations_shortened
-from .script.redirection import files_kept
+from .script.offline import GivenUp
+from .script.redirection import cache_folders, files_kept
 from .script.source import module_for, place_of, statements_of
 
 Names = dict[str, Any]
-
-
-class Training(BaseException):
-    """Not an Exception, which the file might catch."""
 
 
 def load_target(target: str) -> Any:
@@ -37,7 +36,8 @@ def load_target(target: str) -> Any:
     match = re.fullmatch(r"(.+?\.(?:py|ipynb)):(.+)", target)
     if not match:
         raise InputError(f"expected FILE.py:NAME, such as model.py:GPT, but got {target!r}")
-    with _loading(match[1], match[2]) as path:
+
+    def load(path: Path) -> Any:
         wanted = {node.id for node in ast.walk(ast.parse(match[2].strip())) if isinstance(node, ast.Name)}
         wanted -= vars(sys.modules["builtins"]).keys()
         names = _run(path, f"_minillm_target_{path.stem}", wanted)  # never the file's own name: it may be token.py
@@ -46,15 +46,15 @@ def load_target(target: str) -> Any:
                 names = _run(path, "__main__", wanted)
         return _build(names, match[2])
 
+    return _loaded(match[1], match[2], load)
+
 
 def load_names(file: str) -> Names:
     """Run the file as a module, and return all that it defines."""
-    with _loading(file, "it") as path:
-        return _run(path, f"_minillm_target_{path.stem}", set())
+    return _loaded(file, "it", lambda path: _run(path, f"_minillm_target_{path.stem}", set()))
 
 
-@contextmanager
-def _loading(file: str, what: str) -> Iterator[Path]:
+def _loaded(file: str, what: str, load: Callable[[Path], Any]) -> Any:
     if not (path := Path(file).expanduser()).is_file():
         raise InputError(f"{path}: no such file")
     try:
@@ -65,7 +65,7 @@ def _loading(file: str, what: str) -> Iterator[Path]:
             scratch = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
             stack.enter_context(files_kept(Path(scratch), path, Path.cwd()))
             torch.default_generator.manual_seed(0)
-            yield path.resolve()
+            return fenced(partial(load, path.resolve()), [Path(scratch), *cache_folders(path, Path.cwd())])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (Exception, SystemExit) as error:
@@ -81,7 +81,7 @@ def _run(path: Path, name: str, wanted: set[str]) -> Names:
         try:
             with _until_training():
                 exec(statement.code, names)
-        except Training:
+        except GivenUp:
             has_trained = True
         except (Exception, SystemExit) as error:
             if not has_trained and path.suffix != ".ipynb":
@@ -95,12 +95,12 @@ def _until_training() -> Iterator[None]:
     backward, passes = torch.Tensor.backward, count(1)
 
     def stop(*_: Any) -> None:
-        raise Training
+        raise GivenUp
 
     def backward_once(*args: Any, **kwargs: Any) -> None:
         """Some scripts move their weights by hand."""
         if next(passes) > 1:
-            raise Training
+            raise GivenUp
         backward(*args, **kwargs)
 
     once = patch.object(torch.Tensor, "backward", backward_once)

@@ -24,7 +24,10 @@ REARRANGING = {
     *("unbind", "dropout"),
 }
 _TORCH, _PROBE = (f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
-_BYSTANDERS = {os.path.join(_PROBE, *path.split("/")) for path in ("modes.py", "script/hurry.py", "script/watcher.py")}
+_BYSTANDERS = {
+    os.path.join(_PROBE, *f"{path}.py".split("/"))
+    for path in ("modes", "script/hurry", "script/watcher", "script/aftermath", "script/loops")
+}
 
 
 class Location(str):
@@ -122,9 +125,14 @@ def with_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
     return value
 
 
-def caller(frame: FrameType | None) -> Location | None:
+def users_frame(frame: FrameType | None) -> FrameType | None:
     while frame and (is_torchs(frame) or _is_a_mode(frame)):
         frame = frame.f_back
+    return frame
+
+
+def caller(frame: FrameType | None) -> Location | None:
+    frame = users_frame(frame)
     if not frame or frame.f_code.co_filename.startswith(_PROBE):
         return None
     location = Location(f"{frame.f_code.co_filename}:{frame.f_lineno}")

@@ -28,7 +28,11 @@ def nodes_behind(outputs: Iterable[Tensor]) -> set[Any]:
 
 def leaves(outputs: Iterable[Tensor]) -> set[Tensor]:
     """The tensors in which a backward pass from these outputs would leave a gradient."""
-    return {node.variable for node in nodes_behind(outputs) if hasattr(node, "variable")}
+    return leaves_among(nodes_behind(outputs))
+
+
+def leaves_among(nodes: set[Any]) -> set[Tensor]:
+    return {node.variable for node in nodes if hasattr(node, "variable")}
 
 
 def leaves_used(operation: Operation) -> set[Tensor]:
@@ -135,6 +139,14 @@ def optional(model: nn.Module, reached: list[set[Tensor]], operations: list[Oper
             if any(map(any, used)) and (len(used) > 1 or len(weights) in choices):
                 excused.update(*(child for child in weights if not any(child & run for run in reached)))
     return excused
+
+
+def may_be_called(model: nn.Module, path: str) -> bool:
+    """Whether this module stands in a list, or its name in the `forward` of one that holds it."""
+    *steps, name = path.split(".")
+    holders = [model.get_submodule(".".join(steps[:depth])) for depth in range(len(steps) + 1)]
+    has_no_forward = type(holders[-1]).forward is nn.Module.forward or isinstance(holders[-1], nn.Sequential)
+    return has_no_forward or any(name in names_in_forward(holder) for holder in holders)
 
 
 def idle_by_design(model: nn.Module, run: Callable[[], list[Operation]], missing: set[Tensor]) -> set[Tensor]:

@@ -7,64 +7,15 @@ import pytest
 
 from minillm.probe.script import fence
 
+from .scripts import LOOP, MODEL, findings, passed, script
+
 pytestmark = pytest.mark.slow
 
-MODEL = """
-import sys, torch, torch.nn.functional as F
-from torch import nn
-
-class Model(nn.Module):
-    def __init__(self, V, E=8):
-        super().__init__()
-        self.table, self.dropout = nn.Embedding(V, E), nn.Dropout(0.1)
-        self.gru, self.head = nn.GRU(E, E, batch_first=True), nn.Linear(E, V)
-
-    def forward(self, ids):
-        return self.head(self.gru(self.dropout(self.table(ids)))[0])
-"""
-LOOP = """
-def main():
-    model, text = Model(11), torch.randint(1, 11, (400, 8))
-    optimizer = torch.optim.Adam(model.parameters())
-    for epoch in range(10**6):
-        model.train()
-        for step, rows in enumerate(torch.utils.data.DataLoader(text, 4)):
-            ids, labels = rows[:, :-1], rows[:, 1:]
-            logits = model(ids)
-            loss = F.cross_entropy(logits.flatten(0, 1), labels.flatten())
-            optimizer.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-        model.eval()
-        with torch.no_grad():
-            scores = [model(rows) for rows in text[:8].split(4)]
-
-if __name__ == "__main__":
-    main()
-"""
 ZERO, BACK, STEP = "optimizer.zero_grad()", "loss.backward()", "optimizer.step()"
 CLIP, NEXT = "nn.utils.clip_grad_norm_(model.parameters(), 1.0)", "\n            "
 FLAT = "logits.flatten(0, 1), labels.flatten()"
+BY_HAND = "-logits.log_softmax(-1).gather(-1, labels[..., None]).mean()"
 PADDED = "rows = rows * (torch.arange(8) < torch.tensor([[3], [8], [4], [5]])); ids, labels"
-
-
-def script(*edits, text=MODEL + LOOP):
-    for right, wrong in zip(edits[::2], edits[1::2], strict=True):
-        assert text.count(right) == 1, right
-        text = text.replace(right, wrong)
-    Path("train.py").write_text(text, encoding="utf-8")
-    return "check train.py --json"
-
-
-def findings(done):
-    assert done.status in (0, 1), done.err
-    return {each["law"]: each for each in json.loads(done.out)["results"] if each["verdict"] in ("fail", "warn")}
-
-
-def passed(done):
-    assert (done.status, findings(done)) == (0, {})
-    return {each["law"] for each in done.json["results"] if each["verdict"] == "pass"}
 
 
 RIGHT = {
@@ -84,6 +35,9 @@ RIGHT = {
     "log-probabilities": ("cross_entropy(logits.", "nll_loss(logits.log_softmax(-1)."),
     "padding ignored": ("ids, labels", PADDED, FLAT, f"{FLAT}, ignore_index=0"),
     "padding masked by hand": ("ids, labels", PADDED, FLAT, "logits[labels > 0], labels[labels > 0]"),
+    "a loss written by hand": (f"F.cross_entropy({FLAT})", BY_HAND),
+    "a sum divided by its labels": (FLAT + ")", f"{FLAT}, reduction='sum') / 76", "(400, 8)", "(400, 20)"),
+    "a warm-up": (ZERO, f"{ZERO}; optimizer.param_groups[0]['lr'] = step / 100"),
     "written for a GPU": (
         "Model(11),",
         "Model(11).to('cuda'),",
@@ -119,6 +73,10 @@ WRONG = {
     "clipped too late": ("clipping", "fail", CLIP, CLIP + NEXT + STEP, STEP + NEXT + CLIP),
     "left in evaluation mode": ("mode", "fail", "model(ids)", "model.train()", "pass"),
     "evaluated with dropout": ("mode", "warn", "scores =", "model.eval()", "pass"),
+    "evaluated with dropout that is later removed": (
+        *("mode", "warn", "scores =", "model.eval()", "pass"),
+        *("split(4)]\n", "split(4)]\n    model.dropout = nn.Identity()\n"),
+    ),
     "labels not shifted": ("labels", "fail", "cross_entropy", "rows[:, 1:]", "rows[:, :-1]"),
     "labels shifted twice": ("labels", "fail", "cross_entropy", FLAT, "logits[:, :-1].mT, labels[:, 1:]"),
     "labels flattened by columns": ("labels", "fail", "cross_entropy", "labels.flatten()", "labels.T.flatten()"),
@@ -127,6 +85,22 @@ WRONG = {
     "classes by a reshape": ("loss", "fail", "cross_entropy", FLAT, "logits.reshape(4, 11, 7), labels"),
     "log_softmax along time": ("loss", "fail", "log_softmax", "model(ids)", "model(ids).log_softmax(1)"),
     "padding in the loss": ("padded loss", "warn", "cross_entropy", "ids, labels", PADDED),
+    "a rate of 0": ("updates", "warn", STEP, "Adam(model.parameters()", "Adam(model.parameters(), 0"),
+    "a mean divided again": ("loss", "warn", "/ 76", FLAT + ")", FLAT + ") / 76", "(400, 8)", "(400, 20)"),
+    "unshifted by hand": (
+        "labels",
+        "fail",
+        "gather",
+        f"F.cross_entropy({FLAT})",
+        BY_HAND,
+        "rows[:, 1:]",
+        "rows[:, :-1]",
+    ),
+    "windows in order": ("batches", "warn", "cross_entropy", "(400, 8))", "(400,)).unfold(0, 8, 1)"),
+    "seeded in the loop": (
+        *("batches", "warn", "randint", "ids, labels"),
+        "torch.manual_seed(0); rows = text[torch.randint(400, (4,))]; ids, labels",
+    ),
     "no batch_first": ("rows", "fail", "self.gru(", ", batch_first=True", ""),
 }
 
@@ -230,8 +204,8 @@ def test_a_notebook_runs_without_its_shell_lines_and_magics_and_its_last_model_i
         cli(notebook(*start, MODEL.replace("[0])", "[0]).softmax(-1)"), LOOP, second, "assert rest\n%time main()"))
     )
 
-    assert (set(found), Path(found["causal"]["location"]).name) == ({"causal", "loss"}, "book.ipynb[cell 7]:12")
-    assert (found["loss"]["verdict"], found["loss"]["message"][:14]) == ("warn", "in training 1,")
+    assert (set(found), Path(found["causal"]["location"]).name) == ({"causal", "logits"}, "book.ipynb[cell 7]:12")
+    assert (found["logits"]["verdict"], found["logits"]["message"][:14]) == ("warn", "in training 1,")
     assert "self.gru(" in found["causal"]["line"] and Path("sums.txt").exists() and Path("text.txt").exists()
 
 
@@ -290,11 +264,49 @@ def test_a_write_that_cannot_be_redirected_is_refused(name, cli):
 
 
 @pytest.mark.skipif(not fence.version(), reason="needs Landlock")
-def test_compiled_code_cannot_change_a_file_either(cli):
+@pytest.mark.parametrize("name", ["", ":Model"])
+def test_compiled_code_cannot_change_a_file_either(name, cli):
     script(text="import ctypes\nassert ctypes.CDLL(None).unlink(b'sums.txt') == 0")
 
-    cli("check train.py").assert_refused("AssertionError")
+    cli(f"check train.py{name}").assert_refused("AssertionError")
     assert Path("sums.txt").exists()
+
+
+def test_a_script_whose_paths_start_in_its_own_folder_is_run_from_there(cli):
+    Path("src").mkdir()
+    script("def main():", "open('../sums.txt').close()\ndef main():")
+    Path("train.py").rename("src/train.py")
+
+    assert "causal" in passed(cli("check src/train.py --json"))
+
+
+def test_a_layer_that_is_built_at_each_call_gets_one_failure_and_is_no_model_of_its_own(cli):
+    done = cli(script("self.table(ids)", "nn.LayerNorm(8)(self.table(ids))"))
+
+    assert (set(findings(done)), json.loads(done.out)["model"]) == ({"registered"}, "Model")
+
+
+def test_a_source_that_equals_its_target_is_not_taken_for_it(cli):
+    tables = ("self.embed(source)", "self.own(source) + self.places.weight[:7]", "        self.stack =")
+    copying = ("    logits =", "    source = target[:, :-1].clone()\n    logits =")
+
+    done = cli(
+        script(*tables, "        self.own = nn.Embedding(13, 8)\n        self.stack =", *copying, text=TRANSLATOR)
+    )
+
+    assert passed(done) >= {"causal", "source", "labels"}
+
+
+def test_positions_that_generation_uses_must_be_trained(cli):
+    model = "import minillm, torch, torch.nn.functional as F\nfrom torch import nn\n"
+    model += "class Model(minillm.DecoderLM):\n    generate = minillm.model.decoding.generate\n"
+    model = model.replace("import minillm", "import minillm.model.decoding")
+
+    def checked(context):
+        return cli(script("Model(11)", f"Model(minillm.LMConfig(11, layers=1, context={context}))", text=model + LOOP))
+
+    assert "generation" in passed(checked(8))
+    assert "training shows 7 positions" in findings(checked(16))["generation"]["message"]
 
 
 def test_arguments_go_after_two_dashes(cli):

@@ -2,29 +2,33 @@
 
 import torch
 
+from ...probe.graph import RECURRENT, state_given
+from ...probe.operations import Operation
 from ...probe.script.alignment import Alignment, trailing_runs
 from ...probe.script.program import Program
 from ...probe.script.run import Batch, Run
-from ...probe.script.scoring import UNSCORED
+from ...probe.script.scoring import UNSCORED, Scoring
 from ..law import Broken, NotChecked
 from ..subject import Seen
 from .labels import CAUSES
 
+MOST_ACCUMULATED = 64  # batches; a smaller divisor may be their number
+
 
 def scored(run: Run) -> list[Batch]:
-    if not (found := [batch for batch in run.batches if batch.scoring.losses]):
-        raise NotChecked("no call of cross_entropy or nll_loss was seen")
+    if not (found := [batch for batch in run.batches if batch.scoring.losses or batch.scoring.labels]):
+        raise NotChecked("no cross-entropy was seen")
     return found
 
 
 def mislabelled(batch: Batch, alignment: Alignment) -> Broken:
-    shift = next(shift for shift in CAUSES if alignment.share(shift) > 0.9)
+    shift = next(shift for shift in CAUSES if alignment.fits(shift))
     row = int((alignment.labels != UNSCORED).sum(dim=1).argmax())
     start = int((alignment.labels[row] != UNSCORED).int().argmax())
     ids, labels = (rows[row, start : start + 6].tolist() for rows in (alignment.ids, alignment.labels))
     place = {0: "its own input", 2: "the token after the next", -1: "the token before"}[shift]
     counterexample = f"the inputs {ids} have the labels {labels}"
-    location = batch.scoring.losses[0].location
+    location = batch.scoring.location
     return Broken(f"each position's label is {place}", location, counterexample=counterexample, cause=CAUSES[shift])
 
 
@@ -33,7 +37,7 @@ def are_scrambled(batch: Batch) -> bool:
     for each in batch.alignments:
         B, T = each.labels.shape
         for labels in (each.labels.reshape(T, B).T, each.labels.T.reshape(B, T)):
-            if min(B, T) > 1 and Alignment(each.ids, labels, each.ignored, each.read).share(1) > 0.9:
+            if min(B, T) > 1 and Alignment(each.ids, labels, each.ignored, each.read).fits(1):
                 return True
     return False
 
@@ -64,6 +68,34 @@ def ignored_token(alignments: list[Alignment]) -> int | None:
     return found[0] if len(found) > 2 and len(set(found)) == 1 else None
 
 
+def second_division(scoring: Scoring) -> int | None:
+    """The number of labels, with or without their padding, if a loss that is a mean is divided by it."""
+    total, loss = scoring.total, scoring.losses[0]
+    if "div" not in total.name or loss not in total.parents or loss.kwargs.get("reduction", "mean") != "mean":
+        return None
+    divisor = total.args[-1]
+    is_counted = divisor.numel() == 1 if isinstance(divisor, torch.Tensor) else divisor > MOST_ACCUMULATED
+    if not (is_counted and scoring.labels and len(labels := scoring.taught())) or loss.outputs[0].dim():
+        return None
+    ends = torch.cat([each[..., -1:].flatten() for each in scoring.labels])
+    counts = {len(labels), *(int((labels != pad).sum()) for pad in (labels.mode().values, ends.mode().values))}
+    return int(divisor) if divisor > 1 and float(divisor) in counts else None
+
+
+def carrier(before: Batch, after: Batch) -> Operation | None:
+    """The recurrent layer that starts a batch from the state in which the batch before ended."""
+    ends = [x for operation in before.operations if operation.name in RECURRENT for x in operation.outputs]
+    first = next((operation for operation in after.operations if operation.name in RECURRENT), None)
+    return first if first and (state := state_given(first.args)).any() and any(map(state.equal, ends)) else None
+
+
+def continues(before: Alignment, after: Alignment) -> bool:
+    """Whether each row starts with the token that was last predicted."""
+    if before.ids.shape != after.ids.shape:
+        return True
+    return bool((before.labels[:, -1] == after.ids[:, 0]).float().mean() > 0.5)
+
+
 def seen_in(run: Run) -> Seen:
     rows = [batch.alignment.ids for batch in run.batches if batch.alignment]
     programs = [Program(batch) for batch in run.batches if batch.scoring.heads]
@@ -71,4 +103,9 @@ def seen_in(run: Run) -> Seen:
     ends = [id for source in sources for id in source[trailing_runs(source)[:, -1], -1].tolist()]
     # If all sources are padded to one length, the padding is simply part of the question.
     pad = max(ends, key=ends.count) if len(ends) > 1 and len({source.size(1) for source in sources}) > 1 else None
-    return Seen(frozenset(id for ids in rows for id in ids[:, 0].tolist()), pad, len(rows[0])) if rows else Seen()
+    if not rows:
+        return Seen()
+    length = rows[0].size(1) if len(rows) > 2 and len({ids.size(1) for ids in rows}) == 1 else None
+    is_cut_from_a_text = not any(trailing_runs(ids)[:, -3:].all(dim=1).any() for ids in rows) and len(rows[0]) > 1
+    openings = frozenset(id for ids in rows for id in ids[:, 0].tolist())
+    return Seen(openings, pad, len(rows[0]), length if is_cut_from_a_text else None)

@@ -20,13 +20,12 @@ from ..subject import NOTHING, Subject
 def order_of_the_source_matters(model: Subject) -> bool:
     sources = model.convention.call.sources(ids := model.example())
     place = next((place for place in range(1, sources.size(1)) if sources[0, place] != sources[0, 0]), None)
-    if place is None:
+    if place is None or Anatomy.of(model).recurrent or not Anatomy.of(model).layers:  # these may just forget
         return True
     swapped = sources.clone()
     swapped[:, [0, place]] = sources[:, [place, 0]]
     before, after = (model.logits_given(ids, each) for each in (sources, swapped))
-    may_forget = Anatomy.of(model).recurrent or not Anatomy.of(model).layers
-    return bool(may_forget or difference(before, after, model.tolerance / 10))
+    return bool(difference(before, after, model.tolerance / 10))
 
 
 def _after_the_entrances(anatomy: Anatomy, attention: Attention) -> list[Operation]:

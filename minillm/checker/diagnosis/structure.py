@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...probe import sublayers
 from ...probe.crash import Crash, their_code
-from ...probe.graph import Graph
+from ...probe.graph import MOMENTS, Graph
 from ...probe.leak import difference
-from ...probe.operations import REARRANGING, Operation
+from ...probe.operations import REARRANGING, Operation, tensors_in
 from ...probe.sublayers import Attention
 from ..anatomy import Anatomy
 from ..subject import Subject
@@ -60,6 +60,41 @@ def sum_of_a_normalised_input(graph: Graph) -> Operation | None:
             if read and all(operation.module not in inside for operation in read):
                 return total
     return None
+
+
+def norm_of_two_sublayers(graph: Graph) -> Operation | None:
+    """The second use of a norm's gain, after a residual sum, unless whole layers are used twice."""
+    first_uses: dict[object, Operation] = {}
+    repeats = []
+    for operation in graph.operations:
+        owners: list[object] = [
+            x for x in tensors_in((operation.args, operation.kwargs)) if isinstance(x, nn.Parameter)
+        ]
+        if (module := operation.module) in graph.written_norms and module and list(module.parameters()):
+            owners = [module]
+        for first in {first_uses.setdefault(owner, operation) for owner in owners} - {operation}:
+            if graph.is_layer(first):
+                return None
+            repeats += [(first, operation)] if graph.is_norm(operation) else []
+    for first, second in repeats:
+        sums = [total for total in graph.sums if first.index < total.index < second.index]
+        if sums and first in graph.before(set(sums).intersection(graph.before([second]))):
+            return second
+    return None
+
+
+def lacks_a_final_norm(anatomy: Anatomy) -> bool:
+    """In a stack of pre-norm blocks. Post-norm ones end in a norm by themselves."""
+    graph = anatomy.graph
+    if len(anatomy.layers) < 2 or not graph.sums or anatomy.recurrent:
+        return False
+    if any(graph.users[total] and all(map(graph.is_norm, graph.users[total])) for total in graph.sums):
+        return False
+    last = max(graph.sums, key=lambda operation: operation.index)
+    may_be_a_norm = any(op.name in MOMENTS | {"tanh", "normalize"} for op in graph.operations if op.index > last.index)
+    unnormalised = graph.before([graph.output], lambda operation: not graph.is_norm(operation))
+    reaches_the_table = any(not graph.inputs(operation) for operation in unnormalised)
+    return reaches_the_table and any(map(graph.is_norm, graph.operations)) and not may_be_a_norm
 
 
 def sole_reader(graph: Graph, projection: Operation) -> Operation | None:

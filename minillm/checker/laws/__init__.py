@@ -7,6 +7,10 @@ or raises Broken, Doubtful (a warning) or NotChecked (it could not have failed).
 
 # isort: off
 from . import flow, outputs, weights, structure, places, training, generation  # in the order of the report
-from ..law import LAWS
+from . import steps, feeding, decoding  # those of a script
+from ..law import LAWS, STEP_LAWS
 
-__all__ = ["LAWS", "flow", "generation", "outputs", "places", "structure", "training", "weights"]
+__all__ = [
+    "LAWS", "STEP_LAWS",
+    "decoding", "feeding", "flow", "generation", "outputs", "places", "steps", "structure", "training", "weights",
+]  # fmt: skip

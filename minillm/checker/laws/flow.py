@@ -61,6 +61,8 @@ def the_past_matters(model: Subject) -> str:
 @law("prefix", follows_from=("causal", "deterministic", "rows"))
 def a_prefix_gives_the_same_logits_as_the_full_run(model: Subject) -> str:
     """Training sees whole texts and generation sees their beginnings. Even the length of the future must not matter."""
+    if model.seen.crops_the_source:
+        raise NotChecked("the script's masks do not let the target be cut without its source")
     model.set(shaken=True)
     tried = 0
     for ids, cut in cases.prefixes(model):

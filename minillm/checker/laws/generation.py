@@ -1,6 +1,7 @@
 """What `generate` must write. It is tried on logits that are fixed or sharpened, so that its draws can be foreseen."""
 
 from ...probe.crash import Crash
+from ..anatomy import describe
 from ..diagnosis import generation
 from ..law import Broken, Doubtful, NotChecked, law
 from ..subject import Subject
@@ -21,6 +22,10 @@ def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject)
                 raise verdict(
                     message, writer.location, cause="the text is not cropped to its latest tokens."
                 ) from crash
+        trained = model.seen.length or model.profile.context
+        if trained < model.profile.context - 1 and "learned positions" in describe(model):
+            message = f"training shows {trained} positions, but `generate` uses all {model.profile.context}"
+            raise Doubtful(message, writer.location, cause="the later rows of the position table are still random.")
     if writer.rows > 1 and writer.names["eos_token_id"]:
         generation.require_separate_ends(writer)
     return "it writes as many of the best tokens as were asked for" + (", also past the context" if prompt else "")

@@ -1,22 +1,15 @@
 """What each step of a script's training must do. These laws read what was seen of its first few."""
 
-from collections.abc import Callable
+from collections import Counter
 from itertools import pairwise
 
 import torch
 from torch import nn
 
 from ...probe import guesses
-from ...probe.script.run import Backward, Clip, Run, Update, has_dropout
+from ...probe.script.run import Backward, Clip, Run, Update
 from ..diagnosis import batches, weights
-from ..law import Broken, Doubtful, NotChecked
-
-STEP_LAWS: dict[str, Callable[[Run, nn.Module], str]] = {}
-
-
-def step_law(name: str) -> Callable:
-    """It ends as any law does. One with the name of a model's law takes its place, as it has seen the real batches."""
-    return lambda test: STEP_LAWS.setdefault(name, test)
+from ..law import Broken, Doubtful, NotChecked, step_law
 
 
 @step_law("updates")
@@ -39,6 +32,9 @@ def each_update_follows_fresh_gradients(run: Run, model: nn.Module) -> str:
         raise Broken(message, stale.location or run.events[0].location, cause=cause)
     if run.steps < 2:
         raise NotChecked("only one update was seen")
+    if run.steps > 2 and not any(update.moves for update in updates):
+        cause = "a warm-up starts at 0, and scheduler.step() is missing or comes only once an epoch."
+        raise Doubtful(f"the learning rate is 0 in all {run.steps} steps", updates[-1].location, cause=cause)
     return f"in {run.steps} steps"
 
 
@@ -69,7 +65,7 @@ def clipping_comes_between_the_backward_pass_and_the_update(run: Run, model: nn.
 @step_law("mode")
 def dropout_is_on_in_training_and_off_in_evaluation(run: Run, model: nn.Module) -> str:
     """Neither mistake raises an error: the one overfits sooner, and the other makes every score look worse."""
-    if not has_dropout(model) or not run.start:
+    if not run.has_dropout:
         raise NotChecked("the model has no dropout")
     for number, backward in enumerate(run.of_kind(Backward), start=1):
         call = backward.in_evaluation
@@ -79,10 +75,13 @@ def dropout_is_on_in_training_and_off_in_evaluation(run: Run, model: nn.Module) 
     own = [call for call in run.scored_with_dropout if any(w in run.start for w in call.module.parameters())]
     if len(own) > 1:
         raise Doubtful("the model is evaluated with dropout on", own[-1].location, cause="model.eval() is missing.")
+    for site, calls in Counter(each.site for each in run.settled_predictions if each.has_dropout_on).items():
+        if calls > 1:
+            raise Doubtful("the trained model is used with dropout on", site, cause="model.eval() is missing.")
     return "in every batch that was seen"
 
 
-@step_law("loss")
+@step_law("loss", follows_from=("logits",))
 def the_loss_gets_logits_with_the_classes_on_the_right_axis(run: Run, model: nn.Module) -> str:
     """Whatever it gets, it gives a number, and that number falls."""
     scoring = batches.scored(run)[-1].scoring
@@ -90,6 +89,8 @@ def the_loss_gets_logits_with_the_classes_on_the_right_axis(run: Run, model: nn.
         message = f"`{step.name}` takes another axis than the vocabulary's for the classes"
         cause = "it needs them on axis 1. Flatten the logits to (B * T, V), or transpose them; a reshape will not do."
         raise Broken(message, step.location, cause=None if "softmax" in step.name else cause)
+    if not scoring.losses:
+        return "its gradient is that of a cross-entropy"
     loss, names = scoring.losses[-1], {operation.name: operation for operation in scoring.between}
     squeezing = names.get("softmax") or names.get("sigmoid")
     if squeezing and "log" not in names:
@@ -100,6 +101,9 @@ def the_loss_gets_logits_with_the_classes_on_the_right_axis(run: Run, model: nn.
         raise Broken("`nll_loss` is given logits", loss.location, cause="it needs log_softmax first.")
     if (relu := names.get("relu")) and not set(relu.parents).isdisjoint(scoring.heads):
         raise Doubtful("the logits go through ReLU, so a token that falls to 0 learns no more", relu.location)
+    if count := batches.second_division(scoring):
+        message, cause = f"the mean loss is divided by its {count} labels again", f"`{loss.name}` averages already."
+        raise Doubtful(message, scoring.total.location, cause=cause)
     return f"`{loss.name}` does"
 
 
@@ -108,19 +112,17 @@ def each_label_is_the_next_input(run: Run, model: nn.Module) -> str:
     """The shift must happen exactly once, whether in the batches, the model or the loss."""
     seen = batches.scored(run)
     aligned = [(batch, alignment) for batch in seen if (alignment := batch.alignment)]
-    if right := [alignment for _, alignment in aligned if alignment.share(1) > 0.9]:
+    if right := [alignment for _, alignment in aligned if alignment.fits(1)]:
         ids, labels = torch.cat([each.ids[:, 0] for each in right]), torch.cat([each.labels[:, -1] for each in right])
         if len(ids.unique()) > 2 and len(ids) > 4 and ids.equal(labels):
             cause = "roll() wraps round. Ignore the last label."
-            raise Broken(
-                "each row's last label is its own first token", seen[0].scoring.losses[0].location, cause=cause
-            )
+            raise Broken("each row's last label is its own first token", seen[0].scoring.location, cause=cause)
         return "they are shifted once"
     if aligned:
         raise batches.mislabelled(*aligned[0])
     if all(map(batches.are_scrambled, seen)):
         cause = "the logits and the labels are flattened in different orders."
-        raise Broken("the right labels go to the wrong positions", seen[0].scoring.losses[0].location, cause=cause)
+        raise Broken("the right labels go to the wrong positions", seen[0].scoring.location, cause=cause)
     raise NotChecked("the labels are not the model's own input, moved along")
 
 
@@ -130,7 +132,7 @@ def padding_carries_no_loss(run: Run, model: nn.Module) -> str:
     seen = batches.scored(run)
     if not (rows := [alignment for batch in seen if (alignment := batch.alignment or batches.likeliest(batch))]):
         raise NotChecked("the labels could not be laid out in rows")
-    loss = seen[0].scoring.losses[0]
+    loss = (seen[0].scoring.losses or [seen[0].scoring.total])[0]
     if (pad := batches.scored_padding(rows)) is not None:
         ignores_another = loss.kwargs.get("ignore_index", -100) != -100
         message, cause = f"labels that are padding, id {pad}, count in the loss", f"the loss lacks ignore_index={pad}."

@@ -63,6 +63,10 @@ def a_norm_ignores_the_scale_of_its_input(model: Subject) -> str:
     if step := next((op for operations in norms for op in operations if structure.is_unbiased(op)), None):
         cause = "that is torch's default for var() and std(). Pass correction=0."
         raise Doubtful("a norm's variance divides by n - 1, where LayerNorm's divides by n", step.location, cause=cause)
+    if structure.lacks_a_final_norm(Anatomy.of(model)):
+        cause = "pre-norm blocks leave their sum unnormalised, so it grows with depth."
+        head = graph.origin(graph.output).location
+        raise Doubtful("no norm stands between the last block and the output layer", head, cause=cause)
     return "an input three times as large gives the same output"
 
 

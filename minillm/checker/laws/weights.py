@@ -7,7 +7,8 @@ from torch import nn
 
 from ...probe import weights
 from .. import cases
-from ..diagnosis import calls
+from ..anatomy import Anatomy
+from ..diagnosis import calls, structure
 from ..diagnosis import weights as explain
 from ..law import Doubtful, NotChecked, law
 from ..subject import Subject
@@ -89,4 +90,18 @@ def each_layer_has_its_own_weights(model: Subject) -> str:
                 location = weights.defined_at(model.module, re.split(r"\.\d", second)[0])
                 cause = "one module is put in every layer. Build a new one for each."
                 raise Doubtful(f"{first} and {second} are the same weight", location, cause=cause)
+    if not model.profile.is_quantized and (norm := structure.norm_of_two_sublayers(Anatomy.of(model).graph)):
+        cause = "one norm is built and called twice, so both have the same gain. Build one for each."
+        raise Doubtful("one norm serves two sublayers", norm.location, cause=cause)
     return "no weight belongs to two layers"
+
+
+@law("dropout")
+def every_dropout_layer_is_applied(model: Subject) -> str:
+    """One that is built and forgotten has no weight whose idleness could show it. Only a warning: it may be a relic."""
+    rates = {path: module.p for path, module in model.module.named_modules() if type(module) is nn.Dropout}
+    if not any(rates.values()):
+        raise NotChecked("the model has no dropout layer")
+    if idle := [path for path, rate in rates.items() if rate and not weights.may_be_called(model.module, path)]:
+        raise Doubtful(f"no `forward` applies {explain.some(idle)}", weights.defined_at(model.module, idle[0]))
+    return "each is named in a `forward`"

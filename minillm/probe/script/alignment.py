@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..guesses import MOST_LABELS
 from ..operations import Operation
 from .invocations import Invocation
 from .scoring import UNSCORED, Scoring
@@ -29,6 +30,23 @@ class Alignment:
         counts = (labels != UNSCORED) & ~trailing_runs(self.labels)[:, places]
         counts &= ~trailing_runs(self.ids)[:, places + shift] & (self.labels[:, places + shift] != UNSCORED)
         return float((labels == ids)[counts].float().mean()) if counts.sum() > 2 else 0.0
+
+    def fits(self, shift: int) -> bool:
+        return self.share(shift) > MOST_LABELS
+
+    @property
+    def _is_text(self) -> Tensor:
+        """Where the label counts, and is no padding."""
+        return (self.labels != UNSCORED) & ~trailing_runs(self.labels)
+
+    def inner_ids(self) -> Tensor:
+        """Those that neither start nor end a text."""
+        return self.ids[:, 1:-1][self._is_text[:, 2:]]
+
+    def last_labels(self) -> Tensor:
+        """Of each row's text."""
+        places = (self._is_text * torch.arange(self.labels.size(1))).argmax(dim=1, keepdim=True)
+        return self.labels.gather(1, places).flatten()
 
 
 def trailing_runs(rows: Tensor) -> Tensor:
@@ -63,7 +81,8 @@ def alignments(scoring: Scoring, operations: list[Operation], invocations: list[
     by_reader = defaultdict(list)
     for index, reader, ids in _lookups(operations, invocations):
         by_reader[reader].append((index, ids))
-    for lookups in by_reader.values() if scoring.labels else ():
+    latest_first = sorted(by_reader.values(), key=lambda lookups: -lookups[-1][0])  # a source may equal its target
+    for lookups in latest_first if scoring.labels else ():
         read = []
         for head, labels in zip(scoring.heads, scoring.labels, strict=True):
             read += [ids for index, ids in lookups if index <= head.index and ids.numel() == labels.numel()][-1:]

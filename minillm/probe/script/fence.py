@@ -4,7 +4,14 @@ import ctypes
 import os
 import struct
 import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # Landlock's system calls, from linux/landlock.h
 _ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
@@ -30,3 +37,24 @@ def allow_writing_only_in(folders: list[Path]) -> None:
     libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     libc.syscall(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
+
+
+def fenced(function: Callable[[], Any], folders: list[Path]) -> Any:
+    """Its result, from a thread of its own, so that the caller may go on writing."""
+    if not version():
+        return function()
+    outcome: Future[tuple[Any, torch.device]] = Future()
+
+    def run() -> None:
+        try:
+            allow_writing_only_in(folders)
+            outcome.set_result((function(), torch.get_default_device()))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    with patch("signal.signal"):  # only the main thread may set a handler
+        threading.Thread(target=run, daemon=True).start()
+        result, device = outcome.result()
+    if device.type != "cpu":  # torch keeps this setting for each thread
+        torch.set_default_device(device)
+    return result

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..operations import tensors_in
+from .loops import METER
 
 SLOW = 0.02  # seconds
 
@@ -25,7 +26,7 @@ def evaluations_shortened() -> Iterator[None]:
 
     def shortened(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         nonlocal is_inside
-        if is_inside or torch.is_grad_enabled() or threading.get_ident() != thread:
+        if is_inside or torch.is_grad_enabled() or METER.ends_loops or threading.get_ident() != thread:
             return call(module, *args, **kwargs)
         known = results.setdefault((module, *(x.shape for x in tensors_in((args, kwargs)))), [])
         if len(known) == 2:

@@ -32,7 +32,7 @@ class Replay:
         if sources is not None and program.source is not None:
             if sources.size(1) != program.by_rows(program.source).size(1):
                 raise Refusal("the script's masks fit only a source of the recorded length")
-            given.append((program.source, sources[:, :T] if self._crops_the_source else sources))
+            given.append((program.source, sources[:, :T] if self.crops_the_source else sources))
         values = {id(slot): _like(slot, new.T if program.is_time_first else new) for slot, new in given}
         return [self._run(unit, values, B, T) for unit in program.leading_to(program.ends)][-1]
 
@@ -82,7 +82,7 @@ class Replay:
         for axis in (axis for axis, size in enumerate(axes) if size == length and not is_a_state):
             self._require_room(T)
             x = x.narrow(axis, 0, T)
-        are_lengths = axes == [0] and not x.is_floating_point() and (program.source is None or self._crops_the_source)
+        are_lengths = axes == [0] and not x.is_floating_point() and (program.source is None or self.crops_the_source)
         return torch.full_like(x, T) if are_lengths and len(program.ends) == 1 else x.clone()
 
     def _batch_axis(self, x: Tensor) -> int | None:
@@ -100,7 +100,7 @@ class Replay:
         return [x for name, x in arguments if isinstance(x, Tensor) and guesses.CAUSAL_MASK.fullmatch(name)]
 
     @cached_property
-    def _crops_the_source(self) -> bool:
+    def crops_the_source(self) -> bool:
         """If it is as long as the ids, its masks cannot be told from theirs."""
         program, length = self.program, self.program.shape[1]
         if program.source is None or program.by_rows(program.source).size(1) != length:

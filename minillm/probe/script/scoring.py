@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..graph import PROJECTIONS, RECURRENT
-from ..operations import REARRANGING, Operation
+from ..operations import REARRANGING, Location, Operation
 
 LOSSES = {"cross_entropy", "nll_loss"}
 UNSCORED = -1
@@ -35,7 +35,8 @@ def _learns(operation: Operation) -> bool:
 class Scoring:
     """The output layer may run once, or once a step. Each run is a head."""
 
-    losses: list[Operation]
+    total: Operation  # it made the tensor that `backward` is called on
+    losses: list[Operation]  # none if the loss is written by hand
     heads: list[Operation]
     between: list[Operation]  # on the way from the heads to the losses
     labels: list[Tensor] = field(default_factory=list)  # for each head, in its own layout; UNSCORED where none counts
@@ -44,7 +45,6 @@ class Scoring:
 
     @classmethod
     def of(cls, root: Operation) -> "Scoring":
-        """`root` made the tensor that `backward` is called on."""
         after = root.ancestors(lambda operation: _learns(operation) and not _is_a_layer(operation))
         losses = [operation for operation in after if operation.name in LOSSES and operation.args]
         ways = (end.ancestors(lambda op: _learns(op) and not _is_a_layer(op)) for end in losses or [root])
@@ -52,14 +52,34 @@ class Scoring:
         heads = {
             parent for op in [*between, *losses] for parent in op.parents if _is_a_layer(parent) and _learns(parent)
         }
-        scoring = cls(losses, sorted(heads, key=lambda operation: operation.index), between)
-        if losses and len({(head.location, _classes_last(head).size(-1)) for head in heads}) in (1, 2):
-            scoring._trace(root.outputs[0])
+        scoring = cls(root, losses, sorted(heads, key=lambda operation: operation.index), between)
+        if len({(head.location, _classes_last(head).size(-1)) for head in heads}) in (1, 2):
+            (scoring._trace if losses else scoring._read_off_the_gradient)(root.outputs[0])
         return scoring
 
     @property
     def classes(self) -> int:
         return _classes_last(self.heads[-1]).size(-1)
+
+    @property
+    def location(self) -> Location | None:
+        return (self.losses or [self.total])[0].location
+
+    def taught(self) -> Tensor:
+        labels = torch.cat([each.flatten() for each in self.labels])
+        return labels[labels != UNSCORED]
+
+    def _read_off_the_gradient(self, total: Tensor) -> None:
+        """However a cross-entropy is written, it pulls one logit up by as much as it pushes the others down."""
+        found = []
+        gradients = torch.autograd.grad(total.sum(), [head.outputs[0] for head in self.heads], retain_graph=True)
+        for head, gradient in zip(self.heads, gradients, strict=True):
+            gradient = (gradient.mT if head.name == "conv1d" else gradient).float().cpu()
+            (pull, labels), size = gradient.min(dim=-1), gradient.abs().sum(dim=-1)
+            if gradient.size(-1) < 3 or (gradient.sum(dim=-1).abs() > 0.05 * size).any() or (-pull < 0.35 * size).any():
+                return
+            found.append(labels.masked_fill(size == 0, UNSCORED))
+        self.labels, self.ignored = found, [torch.full_like(labels, UNSCORED) for labels in found]
 
     def _trace(self, total: Tensor) -> None:
         """Numbers every logit, and moves the numbers about as the script moved the logits."""

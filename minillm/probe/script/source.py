@@ -16,6 +16,7 @@ from unittest.mock import MagicMock
 
 from ...errors import InputError
 from ..crash import one_line
+from .loops import METER, NAME, Metered
 
 _SHELL_OR_MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(!(?!=)|%[A-Za-z%]|\?|[\w.]+\?+\s*$|(pip|conda|cd|ls) [-\w./])")
 _RUNS_ITS_BODY = re.compile(r"%%(time|capture|prun)\b")
@@ -48,7 +49,8 @@ def statements_of(path: Path) -> list[Statement]:
 def _compiled(text: str | bytes, name: str, flags: int) -> list[Statement]:
     found = []
     for node in ast.parse(text, name).body:
-        found.append(Statement(node, compile(ast.Module([node], []), name, "exec", flags, dont_inherit=True)))
+        tree = Metered().visit(ast.Module([node], []))
+        found.append(Statement(node, compile(tree, name, "exec", flags, dont_inherit=True)))
         flags |= found[-1].code.co_flags & __future__.annotations.compiler_flag
     return found
 
@@ -104,6 +106,7 @@ def module_for(path: Path, name: str) -> ModuleType:
 
     module = sys.modules[name] = ModuleType(name)  # dataclasses and inspect look it up
     module.__file__, module.__package__ = str(path), ".".join(package)
+    vars(module)[NAME] = METER
     if path.suffix == ".ipynb":
         vars(module).update(display=print, get_ipython=MagicMock)
     return module

@@ -15,9 +15,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
 from ..operations import Location, Recording, caller, is_torchs, tensors_in
-from ..weights import nodes_behind
+from ..weights import leaves_among, nodes_behind
+from .aftermath import Aftermath
 from .alignment import alignments
 from .invocations import Invocation
+from .loops import METER
+from .offline import GivenUp
 from .run import Backward, Batch, Clip, Run, Update, has_dropout
 from .scoring import Scoring
 
@@ -25,11 +28,12 @@ STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can sw
 STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
 SECONDS = 2  # after the second step
 LONGEST_ACCUMULATION, LONGEST_PASS = 260, 200_000  # backward passes; operations
+CALLS_A_LOOP, LATE_PASSES = 8, 4  # after the watch: of the model; backward passes, if no loop of the user's ends them
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 
 
 class Watcher(TorchFunctionMode):
-    """`enough` is called in the script's own thread, at a moment when nothing is half done."""
+    """`enough` is called in the script's own thread, at a moment when nothing is half done. It may call `let_go`."""
 
     def __init__(self, enough: Callable[[], None]) -> None:
         self.enough, self.built = enough, dict[nn.Module, None]()
@@ -45,10 +49,24 @@ class Watcher(TorchFunctionMode):
         self.run = Run(optimizers=self.runs[-1].optimizers[-1:] if self.runs else [])
         self.runs.append(self.run)
         self.used: set[Tensor] = set()  # weights whose gradient has served an update, and was not seen cleared since
-        self.models: set[nn.Module] = set()
-        self.has_cut_an_epoch = False
         self.pending: set[Tensor] = set()  # reached since the last update
         self.deadline, self.wants_a_batch = float("inf"), True
+        self.aftermath: Aftermath | None = None
+        METER.allowance = float("inf")
+
+    def let_go(self) -> None:
+        """The loops that train now end, and what the script goes on to do with its model is watched."""
+        with self.unobserved():
+            self.aftermath, self.late_passes = Aftermath(self.run, self.built), 0
+        self.deadline, self.is_armed, METER.allowance = float("inf"), False, CALLS_A_LOOP
+        self.stack.clear()
+        self._forget()
+        sys.setprofile(None)
+
+    def next_statement(self) -> None:
+        self.may_be_another_model = True
+        for prediction in self.run.predictions:
+            prediction.may_lead_to_a_loss = False
 
     def _forget(self) -> None:
         self.recording, self.invocations = Recording(torch.empty(0), values=False), list[Invocation]()
@@ -62,10 +80,12 @@ class Watcher(TorchFunctionMode):
         def build_and_arm(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
             build(optimizer, *args, **kwargs)
             self.run.optimizers.append(optimizer)
-            self._arm()
+            if not self.aftermath:
+                self._arm()
 
         def note(parent: nn.Module, *_: Any) -> None:
-            self.built[parent] = None
+            if not any(each.method == "forward" for _, each in self.stack):  # one built there lasts for one call
+                self.built[parent] = None
 
         with ExitStack() as stack:
             stack.enter_context(nn.modules.module.register_module_module_registration_hook(note))
@@ -87,12 +107,16 @@ class Watcher(TorchFunctionMode):
         with patch.dict(vars(loader), num_workers=0):
             source = batches(loader)
         run, steps, events = self.run, self.run.steps, len(self.run.events)
+        work = METER.work
         for count, batch in enumerate(source):
-            is_evaluating = steps and count >= 2 and len(run.events) == events
+            if METER.work - work > METER.allowance:
+                return
+            is_evaluating = steps and count >= 2 and len(run.events) == events and run is self.run
             if run.steps >= steps + STEPS_AN_EPOCH or is_evaluating:
-                if steps and not is_evaluating:  # the second epoch has shown all that the rest would
+                if steps and not (
+                    is_evaluating or self.aftermath
+                ):  # the second epoch has shown all that the rest would
                     self.enough()
-                self.has_cut_an_epoch = True
                 return
             yield batch
 
@@ -102,9 +126,11 @@ class Watcher(TorchFunctionMode):
         if args and isinstance(args[0], Tensor) and time.monotonic() > self.deadline:  # not while no_grad() ends
             self.enough()
         if func in (Tensor.backward, torch.autograd.backward):
-            with self._unobserved():
+            with self.unobserved():
                 self._before_backward(next(tensors_in(args)), caller(sys._getframe(1)))
                 return func(*args, **kwargs or {})
+        if self.aftermath:
+            return self.aftermath.observed(func, args, kwargs or {})
         if self.is_armed and torch.is_grad_enabled() and self.wants_a_batch:
             if len(self.recording.operations) > LONGEST_PASS:
                 self._forget()
@@ -112,12 +138,12 @@ class Watcher(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
     @contextmanager
-    def _unobserved(self) -> Iterator[None]:
-        self.is_busy = True
+    def unobserved(self) -> Iterator[None]:
+        before, self.is_busy = self.is_busy, True
         try:
             yield
         finally:
-            self.is_busy = False
+            self.is_busy = before
 
     def _on_call(self, frame: FrameType, event: str, result: Any) -> None:
         if event == "return" and self.stack and self.stack[-1][0] is frame:
@@ -148,21 +174,29 @@ class Watcher(TorchFunctionMode):
 
     def _clipping(self, frame: FrameType) -> None:
         limit = frame.f_locals.get("max_norm", frame.f_locals.get("clip_value", 0))
-        with self._unobserved():
+        with self.unobserved():
             self.run.events.append(Clip(caller(frame), any(map(_has_gradient, self.pending)), float(limit)))
 
     def _before_backward(self, loss: Tensor, location: Location | None) -> None:
         nodes = nodes_behind([loss])
-        reached = {node.variable for node in nodes if hasattr(node, "variable")}
-        if self.may_be_another_model and self.run.start and reached.isdisjoint(self.run.start):
+        reached = leaves_among(nodes)
+        METER.work += CALLS_A_LOOP + 1
+        self.run.predictions = self.run.settled_predictions
+        is_another = self.run.start and reached.isdisjoint(self.run.start)
+        if (self.may_be_another_model or is_another) if self.aftermath else (self.may_be_another_model and is_another):
             self.restart()
+        elif self.aftermath:
+            self.late_passes += 1
+            if self.late_passes > LATE_PASSES:
+                raise GivenUp
+            return
         run, self.may_be_another_model = self.run, False
         if self.pending and not run.optimizers and any(not w.equal(run.start[w]) for w in self.pending):
             self._updated(set(self.pending), None, has_gradients=True)  # by hand
         passes = len(run.of_kind(Backward))
         run.is_complete = passes >= LONGEST_ACCUMULATION
-        if run.steps >= (STEPS_WITH_DROPOUT if any(map(has_dropout, self.models)) else STEPS) or run.is_complete:
-            self.enough()
+        if run.steps >= (STEPS_WITH_DROPOUT if run.has_dropout else STEPS) or run.is_complete:
+            return self.enough()
         self.used = set(filter(_has_gradient, self.used))
         for weight in reached:
             self.pending.add(weight)
@@ -174,7 +208,7 @@ class Watcher(TorchFunctionMode):
         for invocation in self.invocations if passes else ():  # before the first, it may be a trial of the shapes
             if not invocation.parent and invocation.outputs and invocation not in led_here:
                 self._led_to_no_loss(invocation)
-        self.models |= {each.module for each in led_here if not each.parent}
+        run.has_dropout |= any(map(has_dropout, {each.module for each in led_here if not each.parent}))
         resting = (each for each in led_here if not each.parent and not each.is_training and has_dropout(each.module))
         run.events.append(Backward(location, next(resting, None)))
         if root := self.recording.makers.get(id(loss)):
@@ -184,20 +218,22 @@ class Watcher(TorchFunctionMode):
         self._arm()
 
     def _stepped(self, optimizer: Optimizer) -> None:
-        if self.is_busy:  # it steps inside the backward pass
+        if self.is_busy or self.aftermath:  # it may step inside the backward pass
             return
-        with self._unobserved():
+        with self.unobserved():
             held = {weight for group in optimizer.param_groups for weight in group["params"]}
-            self._updated(held, caller(sys._getframe(2)), any(map(_has_gradient, held)))
+            moves = any(group.get("lr") != 0 for group in optimizer.param_groups)
+            self._updated(held, caller(sys._getframe(2)), any(map(_has_gradient, held)), moves)
+        METER.work += CALLS_A_LOOP + 1
         if self.run.steps > STEPS_WITH_DROPOUT:  # none of them had a backward pass
             self.enough()
 
-    def _updated(self, held: set[Tensor], location: Location | None, has_gradients: bool) -> None:
+    def _updated(self, held: set[Tensor], location: Location | None, has_gradients: bool, moves: bool = True) -> None:
         run = self.run
         last = next((event for event in reversed(run.events) if not isinstance(event, Clip)), None)
-        is_stale = has_gradients and isinstance(last, Backward) and not held.isdisjoint(self.used)
+        is_stale = has_gradients and isinstance(last, Backward) and bool(held & self.used & self.pending)
         run.steps += not (isinstance(last, Update) and last.weights != held)  # several optimizers make one step
-        run.events.append(Update(location, held, has_gradients, is_stale))
+        run.events.append(Update(location, held, has_gradients, is_stale, moves))
         self.used |= set(filter(_has_gradient, held))
         self.pending -= held
         if run.steps == 2:

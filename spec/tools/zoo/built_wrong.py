@@ -59,6 +59,49 @@ class ResidualOfTheNormalisedInput(Tiny):
         self.layer = OverwritesItsInput()
 
 
+@correct
+class TwoBlocks(Tiny):
+    def build(self):
+        self.upper, self.final = Tiny(), nn.LayerNorm(E)
+        del self.upper.embedding, self.upper.positions, self.upper.head, self.upper.layer, self.layer
+
+    def blocks(self, ids):
+        x = self.embed(ids)
+        x = x + self.mix(x)
+        return x + self.upper.mix(x)
+
+    def logits(self, ids):
+        return self.head(self.final(self.blocks(ids)))
+
+
+@breaks("norms", "warn")
+class NoFinalNorm(TwoBlocks):
+    def build(self):
+        super().build()
+        del self.final
+
+    def logits(self, ids):
+        return self.head(self.blocks(ids))  # here
+
+
+@breaks("sharing", "warn")
+class OneNormForTwoSublayers(Tiny):
+    def feed(self, x):
+        return self.layer(self.norm(x)).tanh()  # here
+
+
+@breaks("dropout", "warn")
+class ForgottenDropout(Tiny):
+    def build(self):
+        self.dropout = nn.Dropout(0.1)  # here
+
+
+@correct
+class DropoutInAMethod(ForgottenDropout):
+    def feed(self, x):
+        return self.dropout(self.layer(x).tanh())
+
+
 @breaks("activations")
 class NoActivation(Widening):
     def feed(self, x):
@@ -395,3 +438,10 @@ def with_another_activation_than_its_reference():
     reference = deepcopy(model)
     model.feed = lambda x: model.layer(x).relu()  # here
     return Adapter(model, reference=reference)
+
+
+@correct
+class LengthsOfBothSides(Translator):
+    def forward(self, x, x_lengths, y, y_lengths):
+        state = self.encoder(self.embedding(x).narrow(1, 0, int(x_lengths.max())))[1]
+        return self.head(self.decode(self.embedding(y).narrow(1, 0, int(y_lengths.max())), state))

@@ -1,0 +1,39 @@
+"""What a script's batches must be, from one step to the next."""
+
+from itertools import pairwise
+
+from torch import nn
+
+from ...probe.script.run import Run
+from ..diagnosis import batches
+from ..law import Doubtful, NotChecked, step_law
+
+
+@step_law("batches")
+def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> str:
+    """A step learns from as many examples as really differ. Only warnings: such a run learns too, but far less."""
+    seen = [(batch, batch.alignment.ids) for batch in run.batches if batch.alignment]
+    if len(seen) < 3 or min(seen[0][1].shape) < 3:
+        raise NotChecked("too few rows were seen")
+    place = seen[0][0].scoring.location
+    if all(ids.equal(seen[0][1]) for _, ids in seen):
+        if draw := next((op for op in seen[-1][0].operations if op.name in ("randint", "randperm")), None):
+            raise Doubtful("every step draws the same batch", draw.location, cause="the seed is set inside the loop.")
+    elif all(ids[1:, :-1].equal(ids[:-1, 1:]) and len(ids.unique()) > 2 for _, ids in seen):
+        cause = "overlapping windows are not shuffled."
+        raise Doubtful("each row of a batch is the row before, moved one token on", place, cause=cause)
+    return f"in {len(seen)} batches"
+
+
+@step_law("carried state")
+def a_state_is_carried_only_into_the_text_that_follows(run: Run, model: nn.Module) -> str:
+    """Otherwise a row starts with the memory of another passage, or of the very tokens that it is to predict."""
+    pairs = ((a, b, batches.carrier(a, b)) for a, b in pairwise(run.batches))
+    carried = [(a.alignment, b.alignment, layer) for a, b, layer in pairs if layer and a.alignment and b.alignment]
+    if len(carried) < 2:
+        raise NotChecked("no state is carried from batch to batch")
+    if not any(batches.continues(before, after) for before, after, _ in carried):
+        message = "the state is carried into a batch whose rows do not continue those of the batch before"
+        cause = "the windows are shuffled, overlap or skip a token. Start each from zeros, or cut the text into B rows."
+        raise Doubtful(message, carried[0][2].location, cause=cause)
+    return "each row goes on where it stopped"

@@ -1,0 +1,129 @@
+"""Watches what a script does with its model after training, be it in a function on text or in a bare loop.
+
+The output layer is made to name a known token. Whether that token comes back as the next input shows how it decodes.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import guesses
+from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, state_given
+from ..operations import Location, caller, is_torchs, module_in, tensors_in, users_frame
+from .alignment import as_ids
+from .loops import METER
+from .run import Draw, Prediction, Run, has_dropout
+
+BEST, RUNNERS_UP, REST = 12.0, [4.0, 3.0, 2.0], (-40.0, -50.0)  # logits; no two are equal, so a filter shows
+PICKS = {"multinomial", "argmax", "max", "topk", "sort", "argsort"}
+
+
+class Aftermath:
+    def __init__(self, run: Run, built: dict[nn.Module, None]) -> None:
+        self.run, self.built = run, built
+        batches = [batch for batch in run.batches if batch.scoring.labels]
+        inner = [batch.alignment.inner_ids() if batch.alignment else batch.scoring.taught() for batch in batches]
+        self.tokens = [id for id, _ in Counter(id for ids in inner for id in ids.tolist()).most_common(8)]
+        self.weights = batches[-1].head_and_tables() if len(self.tokens) > len(RUNNERS_UP) + 1 else []
+        self.classes = batches[-1].scoring.classes if batches else 0
+        self.twins: dict[Tensor, tuple[nn.Module, bool]] = {}
+        self.modules_seen = 0
+        self.states: list[Tensor] = []  # that recurrent layers were given
+        self._await_a_call()
+
+    def _await_a_call(self) -> None:
+        self.ids: Tensor | None = None
+        self.earlier_states, self.states = self.states, []
+        self.has_context: list[bool] = []  # for each recurrent layer or attention
+
+    def observed(self, func: Callable, args: tuple, kwargs: dict) -> Any:
+        result, name = func(*args, **kwargs), getattr(func, "__name__", "").strip("_")
+        if not self.weights:
+            return result
+        given, last = list(tensors_in((args, kwargs))), self.run.predictions[-1] if self.run.predictions else None
+        if last and last.unread is not None and any(x is last.unread for x in given):
+            last.unread = None
+        if name in PROJECTIONS and result.shape[-1:] == (self.classes,) and (model := self._owner(given, True)):
+            return self._predict(model, result)
+        if name == "one_hot" or (name == "embedding" and self._owner(given[1:], False)):
+            self.ids = given[0].cpu().clone()
+        elif name in RECURRENT:
+            self.ids = as_ids(given[0].cpu()) if self.ids is None else self.ids
+            state = state_given(args).detach().clone()
+            self.has_context.append(bool(state.any()) and not any(map(state.equal, self.earlier_states)))
+            self.states.append(state)
+        elif name in FUSED_ATTENTION:
+            self.has_context.append(given[1].size(-2 if "scaled" in name else 0) > 1)
+        elif name == "softmax" and self.ids is not None:
+            self.has_context.append(result.size(-1) > 1)
+        elif last and self.ids is None and given:
+            self._note_choice(last, name, given[0], result)
+        return result
+
+    def _owner(self, given: list[Tensor], is_head: bool) -> nn.Module | None:
+        """Of one of these weights: the trained model, or another like it, as is built to load a checkpoint into."""
+        if self.modules_seen != len(self.built):
+            self.modules_seen, self.twins = len(self.built), self._twins()
+        found = (self.twins.get(x if x._base is None else x._base) for x in given)
+        return next((twin[0] for twin in found if twin and (twin[1] or not is_head)), None)
+
+    def _twins(self) -> dict[Tensor, tuple[nn.Module, bool]]:
+        """Each output layer and table, with its model and whether it is the output layer."""
+        holders = [module for module in self.built if set(self.weights) <= set(module.parameters())]
+        if not holders:
+            return {}
+        holder = min(holders, key=lambda module: len(list(module.modules())))
+        paths = {path: w is self.weights[0] for path, w in holder.named_parameters() if w in set(self.weights)}
+        alike = (module for module in self.built if type(module) is type(holder))
+        return {w: (module, paths[path]) for module in alike for path, w in module.named_parameters() if path in paths}
+
+    def _predict(self, model: nn.Module, logits: Tensor) -> Tensor:
+        """The last position of the last row gets a token of its own."""
+        decoy, *others = self.tokens
+        turn = len(self.run.predictions) % len(others)
+        best, *runners_up = (others[turn:] + others[:turn])[: len(RUNNERS_UP) + 1]
+        row = torch.linspace(*REST, self.classes, device="cpu")
+        row[runners_up] = torch.tensor(RUNNERS_UP, device="cpu")
+        steered = row.to(logits).expand_as(logits).contiguous()
+        cells = steered.view(-1, self.classes)
+        cells[:-1, decoy] = cells[-1:, best] = BEST
+        forgets = bool(self.has_context) and not any(self.has_context)
+        site, is_random = _call_site(sys._getframe(1)), has_dropout(model, switched_on=True)
+        self.run.predictions.append(Prediction(self.ids, best, decoy, site, is_random, forgets))
+        self._await_a_call()
+        METER.work += 1
+        return steered + (logits - logits.detach())  # a gradient still passes
+
+    def _note_choice(self, last: Prediction, name: str, given: Tensor, result: Any) -> None:
+        frame = users_frame(sys._getframe(1))
+        if name == "softmax" and given.shape[-1:] == (self.classes,):
+            last.unread, last.softmax = result, caller(frame)
+        elif name in PICKS:
+            last.pick = caller(frame)
+        if name == "multinomial" and frame:
+            chances = torch.atleast_2d(given.detach())[-1].cpu().sort(descending=True).values
+            gap = BEST - RUNNERS_UP[0]
+            slope = float((chances[0] / chances[1]).log()) / gap if len(chances) > 1 else None
+            kept = int((chances > 0).sum()) if given.dtype == torch.float32 else None
+            last.draw = Draw(slope, kept, _setting(frame, guesses.TEMPERATURE), _setting(frame, guesses.TOP_K))
+
+
+def _call_site(frame: FrameType | None) -> Location | None:
+    """The line that called the outermost `forward`."""
+    site = frame
+    while frame:
+        if frame.f_code.co_name == "forward" and module_in(frame) and not is_torchs(frame):
+            site = frame.f_back
+        frame = frame.f_back
+    return caller(site)
+
+
+def _setting(frame: FrameType, pattern: Any) -> float | None:
+    """A variable of the function that draws."""
+    names = filter(pattern.fullmatch, (*frame.f_code.co_varnames, *frame.f_code.co_names))
+    return next((value for name in names if type(value := frame.f_locals.get(name)) in (int, float)), None)

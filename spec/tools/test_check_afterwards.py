@@ -1,0 +1,151 @@
+"""What a script does after its first steps: its decoding, its later trainings, and what it must not get to do."""
+
+import socket
+from pathlib import Path
+
+import pytest
+
+from minillm.probe.script import fence, offline
+from minillm.probe.script.loops import METER
+
+from .scripts import LOOP, MODEL, findings, passed, script
+
+pytestmark = pytest.mark.slow
+
+WRITER = """
+def write(model, prompt, temperature=0.7, top_k=3):
+    while len(prompt) < 10**6:
+        ids = torch.tensor([["abcdefghijk".index(c) for c in prompt]])
+        logits = model(ids)[0, -1] / temperature
+        logits[logits < logits.topk(top_k).values[-1]] = -torch.inf
+        chances = logits.softmax(-1)
+        prompt += "abcdefghijk"[torch.multinomial(chances, 1)]
+"""
+WRITING = MODEL + WRITER + LOOP.replace("split(4)]\n", "split(4)]\n    write(model, 'bcd')\n")
+DRAW, CUT = "torch.multinomial(chances, 1)", "logits[logits < logits.topk(top_k).values[-1]] = -torch.inf"
+RELOADED = "torch.save(model.state_dict(), 'm'); new = Model(11); new.load_state_dict(torch.load('m')); write(new"
+
+RIGHT = {
+    "as it is": (),
+    "greedy": (DRAW, "chances.argmax()"),
+    "a sliding window": ("in prompt]", "in prompt[-3:]]"),
+    "drawn without torch": (DRAW, "__import__('random').choices(range(11), chances.tolist())[0]"),
+    "drawn among the top k": (CUT, "logits, best = logits.topk(top_k)", DRAW, f"best[{DRAW}]"),
+    "from a checkpoint": ("    write(model", f"    {RELOADED}.eval()"),
+}
+WRONG = {
+    "the first position": ("decoding", "fail", "multinomial", "[0, -1]", "[0, 0]"),
+    "a softmax along the batch": ("decoding", "fail", "multinomial", CUT, "logits = logits[None].log_softmax(0)[0]"),
+    "two softmaxes": ("decoding", "fail", "multinomial", CUT, "logits = logits.softmax(-1)"),
+    "a rank for an id": ("decoding", "fail", "multinomial", CUT, "logits = logits.topk(top_k).values"),
+    "only the last token": ("decoding", "fail", "model(ids)", "in prompt]", "in prompt[-1:]]"),
+    "times the temperature": ("decoding", "fail", "multinomial", "/ temperature", "* temperature"),
+    "no temperature": ("decoding", "warn", "multinomial", " / temperature", ""),
+    "filled with zero": ("decoding", "warn", "multinomial", "-torch.inf", "0"),
+    "chances that are dropped": ("decoding", "warn", "softmax", DRAW, "logits.argmax()"),
+    "with dropout": ("mode", "warn", "model(ids)[0", "    write(model", "    write(model.train()"),
+    "from a checkpoint, with dropout": ("mode", "warn", "model(ids)[0", "    write(model", f"    {RELOADED}"),
+}
+
+
+@pytest.mark.parametrize("case", RIGHT)
+def test_a_sampler_on_text_that_is_right_passes(case, cli):
+    assert "decoding" in passed(cli(script(*RIGHT[case], text=WRITING)))
+
+
+@pytest.mark.parametrize("case", WRONG)
+def test_a_fault_in_a_sampler_gets_one_finding_with_its_line(case, cli):
+    law, verdict, line, *edits = WRONG[case]
+
+    found = findings(cli(script(*edits, text=WRITING)))
+
+    assert {name: each["verdict"] for name, each in found.items()} == {law: verdict}
+    assert line in found[law]["line"]
+
+
+def test_the_loops_of_another_file_are_ended_too(cli):
+    Path("library.py").write_text(WRITING.replace("[0, -1]", "[0, 0]"), encoding="utf-8")
+
+    assert set(findings(cli(script(text="import library\nlibrary.main()")))) == {"decoding"}
+
+
+def test_scoring_a_text_a_window_at_a_time_is_not_taken_for_decoding(cli):
+    scoring = "split(4)]\n    for row in text.flatten().unfold(0, 5, 1): model(row[None])[0, -1].argmax()\n"
+
+    assert "decoding" not in passed(cli(script("split(4)]\n", scoring)))
+
+
+def test_a_prompt_must_not_end_in_the_token_that_ends_every_text(cli):
+    ended = ("torch.randint(1, 11, (400, 8))", "F.pad(torch.randint(1, 11, (400, 7)), (0, 1))")
+
+    assert "decoding" in passed(cli(script(*ended, text=WRITING)))
+    assert "ends in token 0" in findings(cli(script(*ended, "'bcd'", "'bca'", text=WRITING)))["decoding"]["message"]
+
+
+STATEFUL = """
+class Stateful(Model):
+    def forward(self, ids, state=None):
+        outputs, state = self.gru(self.dropout(self.table(ids)), state)
+        return self.head(outputs), state.detach()
+
+model, text, state = Stateful(11), torch.randint(11, (4, 9000)), None
+optimizer = torch.optim.Adam(model.parameters())
+for start in range(0, 8000, 7):
+    logits, state = model(text[:, start : start + 7], state)
+    optimizer.zero_grad()
+    F.cross_entropy(logits.mT, text[:, start + 1 : start + 8]).backward()
+    optimizer.step()
+model.eval()
+token, memory = torch.tensor([[1]]), None
+for _ in range(500):
+    logits, memory = model(token, memory)
+    token = torch.distributions.Categorical(logits=logits).sample()
+"""
+
+
+@pytest.mark.parametrize(
+    "edits, laws",
+    [
+        (("8000, 7", "8000, 2"), {"carried state"}),
+        (("model(token, memory)", "model(token)"), {"decoding"}),
+        (("model(token, memory)", "model(token, state[:, :1])"), {"decoding"}),
+    ],
+)
+def test_a_state_goes_on_into_the_text_that_follows_it(edits, laws, cli):
+    assert passed(cli(script(text=MODEL + STATEFUL))) >= {"carried state", "decoding"}
+    assert set(findings(cli(script(*edits, text=MODEL + STATEFUL)))) == laws
+
+
+def test_a_later_training_is_judged_too(cli):
+    again = """
+def train(model, optimizer):
+    for rows in torch.randint(11, (10**4, 4, 8)):
+        model.zero_grad()
+        F.cross_entropy(model(rows[:, :-1]).mT, rows[:, 1:]).backward()
+        optimizer.step()
+
+first, second = Model(11), Model(11)
+train(first, torch.optim.SGD(first.parameters()))
+train(second, torch.optim.SGD(second.parameters()))
+"""
+    assert "optimizer" in passed(cli(script(text=MODEL + again)))
+    [found] = findings(cli(script("second.parameters", "first.parameters", text=MODEL + again))).values()
+    assert (found["law"], found["verdict"], found["message"][:14]) == ("optimizer", "fail", "in training 2,")
+
+
+def test_a_barely_trained_model_is_sent_nowhere_even_on_a_connection_that_is_open(cli):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"import socket\nline = socket.create_connection({server.getsockname()})\nline.sendall(b'before')\n"
+
+        assert "causal" in passed(cli(script(text=connect + MODEL + LOOP + "line.sendall(b'the model')")))
+
+        with server.accept()[0] as line, line.makefile("rb") as received:
+            assert received.read() == b"before"
+
+
+@pytest.mark.parametrize("packages, goes_on", [({"torch", "math"}, True), ({"torch", "hypothesis"}, False)])
+def test_without_the_kernels_fence_a_script_goes_on_only_if_its_libraries_are_known(packages, goes_on, monkeypatch):
+    monkeypatch.setattr(fence, "version", lambda: 0)
+    monkeypatch.setattr(METER, "imported", packages)
+
+    assert offline.can_finish_harmlessly() == goes_on
