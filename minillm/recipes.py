@@ -24,6 +24,7 @@ class Recipe:
     patience: int = 0  # steps before it can be found not to be
     keep_best: bool = False  # end with the weights that did best on held-out data, not with the last
     round: int = 50  # steps between looks at the held-out data, at first; fewer if two epochs are shorter
+    architecture: str = "gru"  # of a model for pairs; or "transformer"
 
 
 _FAST: dict[str, Any] = {"betas": (0.9, 0.99), "bfloat16": True, "keep_best": True}
@@ -33,6 +34,10 @@ RECIPES = {
     "tutorial": {
         "lm": Recipe(batch=9, rate=1e-3, epochs=5, window=22, filler=True, model={"init": "tutorial"}),
         "seq2seq": Recipe(batch=50, rate=1e-3, epochs=12, filler=True),
+        "transformer": Recipe(
+            batch=50, rate=1e-3, epochs=12, filler=True, architecture="transformer",
+            model={"init": "tutorial", "reverse_target": False},
+        ),
     },
     "fast": {
         "lm": Recipe(
@@ -42,6 +47,10 @@ RECIPES = {
         "seq2seq": Recipe(
             batch=256, rate=0.05, muon_rate=0.05, decay=0.1, cool_down=0.4, patience=600,
             model={"width": 32, "reverse_target": True}, **_FAST,
+        ),
+        "transformer": Recipe(
+            batch=48, rate=0.02, muon_rate=0.015, momentum=0.85, decay=0.3, cool_down=0.3, patience=2000,
+            round=100, architecture="transformer", model=_FAST_LM | {"width": 64, "hidden": 64, "layers": 3}, **_FAST,
         ),
     },
 }  # fmt: skip

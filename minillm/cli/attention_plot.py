@@ -45,6 +45,8 @@ def plot_attention(path: Path, layers: list[Attention], tokens: list[str] | None
             axes.locator_params(integer=True, nbins=5, min_n_ticks=1)
             if labels:
                 axes.set_xticks(range(len(labels)), labels)
+                for label in axes.get_xticklabels():
+                    label.set_rotation(90 if len(label.get_text()) > 2 else 0)
                 axes.set_yticks(range(len(labels)), labels)
         image.figure.suptitle(title)
         image.figure.colorbar(image, ax=grid, label="weight", shrink=min(1, 1.5 / rows))

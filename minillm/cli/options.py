@@ -99,6 +99,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     train.add_argument("file", nargs="?", type=Path, metavar="FILE", help="text, or question=answer lines")
     train.add_argument("--out", type=Path, metavar="CKPT", help="default: lm.pt or seq2seq.pt")
     train.add_argument("--recipe", choices=RECIPES, help="default: fast")
+    train.add_argument("--arch", choices=["peek", "plain", "transformer"], help="of a seq2seq (default: peek)")
     train.add_argument("--resume", action="store_true", help="carry on the run saved in CKPT")
     train.add_argument("--overwrite", action="store_true", help="replace CKPT, once a new run has finished")
     changes = train.add_argument_group("changes to the recipe")
@@ -131,7 +132,10 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     )
     check.add_argument("--time-limit", type=rate, default=60, metavar="SECONDS", help="to reach training (default: 60)")
 
-    ablate = command("ablate", "compare the plain, reversed and peek adders", *training[:-1])
+    ablate = command("ablate", "compare the plain, reversed and peek adders, and a transformer", *training[:-1])
     ablate.add_argument("file", nargs="?", type=Path, metavar="FILE", help="default: generated sums")
-    ablate.add_argument("--recipe", choices=RECIPES, help="default: both")
+    ablate.add_argument("--recipe", choices=RECIPES, help="default: both; with --digits, fast")
+    ablate.add_argument(
+        "--digits", type=count, nargs="+", metavar="N", help="add the transformer, on sums of up to so many digits"
+    )
     return main, commands.choices

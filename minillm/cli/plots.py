@@ -10,6 +10,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from ..jobs.ablation import Shares
 from ..metrics import Score
 
 
@@ -51,6 +52,20 @@ def plot_ablation(path: Path, shares: dict[str, dict[str, float]], steps: dict[s
             bars = axes.bar(list(counts), [count or 0 for count in counts.values()], color="C1")
             axes.bar_label(bars, [count or "not reached" for count in counts.values()])
             axes.set(title=name, ymargin=0.1, ylim=(0, None))
+
+
+def plot_lengths(path: Path, results: dict[int, dict[str, Shares]], title: str) -> None:
+    panels = {"unseen": "unseen sums", "longer": "an operand longer than any in training"}
+    with figure(path, 1, 2, size=(9, 3.8)) as (row,):
+        for axes, (share, name) in zip(row, panels.items(), strict=True):
+            for variant, marker in zip(next(iter(results.values())), "v^so", strict=True):
+                shares = [getattr(each[variant], share) for each in results.values()]
+                axes.plot(list(results), shares, marker=marker, label=variant, clip_on=False)
+            axes.set(title=name, xlabel="most digits in training", xticks=list(results), ylim=(0, 1))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.grid(alpha=0.3)
+        axes.legend()
+        axes.figure.suptitle(title)
 
 
 def _fonts_for(text: str) -> list[str]:

@@ -12,7 +12,6 @@ from pathlib import Path
 from ..errors import InputError
 from ..jobs.appraisal import appraise
 from ..jobs.kind import Files, Reading
-from ..jobs.kinds import KINDS
 from ..jobs.output import Output
 from ..jobs.runs import Request, Run, new_run, resumed_run
 from ..training import evaluate, processes, training_steps
@@ -54,7 +53,7 @@ def _request(args: Namespace) -> Request:
     files = Files(args.file, args.val, Reading(args.separator, args.columns))
     sizes = {size: getattr(args, size) for size in SIZES if getattr(args, size)}
     return Request(
-        KINDS[args.kind], files, args.recipe, args.seed, args.steps, args.batch, args.rate, args.float32, sizes
+        args.kind, files, args.recipe, args.seed, args.steps, args.batch, args.rate, args.float32, sizes, args.arch
     )
 
 

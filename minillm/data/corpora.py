@@ -25,6 +25,16 @@ def sums(count: int, digits: int = 3, seed: int = 0) -> list[Pair]:
     return list(found.values())
 
 
+def longer_sums(count: int, digits: int, seed: int = 0) -> list[Pair]:
+    """One operand has a digit more than any of `sums`. The other is shorter, so question and answer still fit."""
+    draw, found = random.Random(seed), []
+    for _ in range(count):
+        operands = [draw.randrange(10**digits, 9 * 10**digits), draw.randrange(10 ** draw.randint(1, digits - 1))]
+        a, b = draw.sample(operands, 2)
+        found.append((f"{a}+{b}", str(a + b)))
+    return found
+
+
 def default_text() -> str:
     """Python's own help topics, so that nothing is downloaded."""
     from pydoc_data.topics import topics

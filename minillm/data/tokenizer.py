@@ -44,6 +44,10 @@ class Tokenizer:
     def bos_id(self) -> int:
         return self.ids[SPECIALS[BOS]]
 
+    @property
+    def eos_id(self) -> int:
+        return self.ids[SPECIALS[EOS]]
+
     def encode(self, text: str, spelled_specials: bool = False) -> list[int]:
         """Text that spells a special token is ordinary text, unless `spelled_specials` is set."""
         try:

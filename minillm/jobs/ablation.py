@@ -1,4 +1,4 @@
-"""What reversing the question and peeking are each worth."""
+"""What reversing the question, peeking and attention are each worth."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from ..data import Pair
+from ..data import Pair, longer_sums, sums
+from ..errors import InputError
 from ..metrics import Score
 from ..recipes import RECIPES
 from ..training import evaluate, train
-from .pairs import pairs_job
+from .pairs import SUMS, answer, pairs_job
 
 VARIANTS = {
     "plain": {"reverse_source": False, "peek": False},
@@ -19,6 +20,8 @@ VARIANTS = {
 }
 FAST_STEPS = 500  # the fast recipe would give a slower learner more steps, and the budget must be equal
 TARGET = 0.9  # held-out exact match
+STEPS, BATCH = 1000, 128  # the one budget at which lengths are compared
+LONGER, MOST_DIGITS = 1000, 100  # sums with an operand that is longer than any in training
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,39 @@ def ablation(
         history = trainer(job.model.to(device), job.data, job.held_out, recipe, seed)
         reached = (row["step"] for row in history if Score(**row["held_out"]).exact_match >= TARGET)
         yield variant, Outcome(evaluate(job.model, job.validation), next(reached, None))
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Of exact answers."""
+
+    unseen: float
+    longer: float  # one operand has a digit more than any in training
+
+
+def by_length(
+    digits: int,
+    recipe_name: str = "fast",
+    seed: int = 0,
+    steps: int = STEPS,
+    device: str | torch.device = "cpu",
+    trainer: Callable[..., list[dict[str, Any]]] = train,
+) -> Iterator[tuple[str, Shares]]:
+    """Trains each GRU and the transformer on the same batches of sums."""
+    require_digits(digits)
+    pairs, longer = sums(min(SUMS, 100**digits // 4), digits, seed), longer_sums(LONGER, digits, seed)
+    gru, transformer = RECIPES[recipe_name]["seq2seq"], RECIPES[recipe_name]["transformer"]
+    recipes = {variant: replace(gru, model=gru.model | changes) for variant, changes in VARIANTS.items()}
+    for variant, base in (recipes | {"transformer": transformer}).items():
+        recipe = replace(base, steps=steps, batch=BATCH, round=250)
+        job = pairs_job(pairs, None, recipe, seed)
+        trainer(job.model.to(device), job.data, job.held_out, recipe, seed)
+        asked = [pair for pair in longer if len(pair[0]) <= job.model.config.source_length]
+        written = answer(job.model, job.tokenizer, [question for question, _ in asked])
+        right = sum(ours == total for ours, (_, total) in zip(written, asked, strict=True))
+        yield variant, Shares(evaluate(job.model, job.validation).exact_match, right / len(longer))
+
+
+def require_digits(digits: int) -> None:
+    if not 2 <= digits <= MOST_DIGITS:
+        raise InputError(f"--digits must be from 2 to {MOST_DIGITS}, not {digits}")

@@ -46,7 +46,8 @@ def digest_of(text: str, job: Job) -> str:
 
 
 class Kind(ABC):
-    name: str
+    name: str  # in a checkpoint, and in the table of recipes
+    command: str  # what follows `minillm train`
     model_class: Any
     config_class: Any
     sizes: tuple[str, ...]  # the fields of its config that the command line may set
@@ -62,6 +63,10 @@ class Kind(ABC):
         self, path: Path, given: Reading, remembered: Reading, tokenizer: Tokenizer, config: Any, recipe: Recipe
     ) -> tuple[Examples, int]:
         """A file's examples, and how much of it such a model cannot read or write."""
+
+    def arch_of(self, config: Any) -> str | None:
+        """The `--arch` that builds such a model."""
+        return None
 
     def counting(self, score: Score, unscored: int) -> Score:
         """The score to report, when some of the file could not be scored."""

@@ -1,4 +1,4 @@
-"""Runs in which a seq2seq learns to answer questions."""
+"""Runs in which a model learns to answer questions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -8,17 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data import Examples, Pair, Pairs, Tokenizer, as_question, encode_questions, random_tokens, sums, teacher_inputs
+from ..data import Examples, Pair, Pairs, Tokenizer, as_question, random_tokens, sums, teacher_inputs
 from ..data.layout import grouped, layout_of, padded_length, tidy
 from ..data.pair_file import PairFile
 from ..data.pairs import fingerprints
-from ..devices import device_of
 from ..errors import InputError, blaming
 from ..metrics import IGNORE, Score
 from ..model.config import Seq2SeqConfig
 from ..model.decoding import free_run
+from ..model.lm import DecoderLM
 from ..model.seq2seq import Seq2Seq
 from ..recipes import Recipe
+from .architectures import ARCHITECTURES, TransformerConfig, architecture_of
 from .job import Job, divide
 from .kind import Files, Kind, Reading, Source, digest_of
 
@@ -28,8 +29,10 @@ ANSWERED_AT_ONCE = 256
 
 
 class PairsKind(Kind):
-    name, model_class, config_class = "seq2seq", Seq2Seq, Seq2SeqConfig
-    sizes = ("width", "hidden", "layers")
+    name = command = "seq2seq"
+    model_class: Any = Seq2Seq
+    config_class: Any = Seq2SeqConfig
+    sizes: tuple[str, ...] = ("width", "hidden", "layers")
     accuracies = ("token_accuracy", "sequence_accuracy", "exact_match")
     unscored_note = "Counted as wrong: {:,} pairs that are too long or hold an unknown character."
 
@@ -64,17 +67,34 @@ class PairsKind(Kind):
         yield from answer(model, tokenizer, list(prompts.values()))
 
     def example_call(self, model: Any, tokenizer: Any, prompt: str | None) -> tuple[list[Tensor], Tensor | None]:
-        """The decoder is fed its own answer."""
+        """The model is fed its own answer."""
         if prompt is None:
-            source = random_tokens(1, model.config.source_length, model.config.vocab_size, seed=0)
-        else:
-            source = encode_questions([as_question(prompt, tokenizer, model.config)], tokenizer, model.config)
-        return [source, teacher_inputs(free_run(model, source), model.config.bos_id)], None
+            return self._random_inputs(model), None
+        questions = [as_question(prompt, tokenizer, model.config)]
+        return architecture_of(model.config).answer(model, tokenizer, questions)[0], None
+
+    def _random_inputs(self, model: Any) -> list[Tensor]:
+        source = random_tokens(1, model.config.source_length, model.config.vocab_size, seed=0)
+        return [source, teacher_inputs(free_run(model, source), model.config.bos_id)]
+
+    def arch_of(self, config: Any) -> str:
+        return "peek" if config.peek else "plain"
 
     def tutorial_call(self, model: Any) -> tuple[list[Tensor], Tensor | None]:
         V = model.config.vocab_size
         source, targets = random_tokens(32, 10, V, seed=0), random_tokens(32, 4, V, seed=1)
         return [source, teacher_inputs(targets, model.config.bos_id)], None
+
+
+class TransformerKind(PairsKind):
+    name, model_class, config_class = "transformer", DecoderLM, TransformerConfig
+    sizes = (*PairsKind.sizes, "heads")
+
+    def _random_inputs(self, model: Any) -> list[Tensor]:
+        return [random_tokens(1, model.config.context, model.config.vocab_size, seed=0)]
+
+    def arch_of(self, config: Any) -> str:
+        return self.name
 
 
 def read_pairs(files: Files) -> tuple[Sequence[Pair], PairFile | None]:
@@ -115,37 +135,38 @@ def pairs_job(
     validation_pairs: Sequence[Pair] | None,
     recipe: Recipe,
     seed: int,
-    fitted: tuple[Tokenizer, Seq2SeqConfig] | None = None,
+    fitted: tuple[Tokenizer, Any] | None = None,
 ) -> Job:
     """The tokenizer and the config are fitted to the pairs, unless they are given."""
     tokenizer, config = fitted or _fitted_to(pairs, recipe)
     validation = pair_examples(validation_pairs, tokenizer, config, recipe) if validation_pairs else None
     parts = divide(pair_examples(pairs, tokenizer, config, recipe), validation, recipe, seed, ENOUGH)
     torch.manual_seed(seed)
-    return Job(Seq2Seq(config), tokenizer, *parts, len(parts[0]))
+    return Job(architecture_of(config).model(config), tokenizer, *parts, len(parts[0]))
 
 
-def _fitted_to(pairs: Sequence[Pair], recipe: Recipe) -> tuple[Tokenizer, Seq2SeqConfig]:
+def _fitted_to(pairs: Sequence[Pair], recipe: Recipe) -> tuple[Tokenizer, Any]:
     tokenizer, layout = layout_of(pairs)
-    return tokenizer, Seq2SeqConfig(len(tokenizer), **layout, **recipe.model)
+    return tokenizer, ARCHITECTURES[recipe.architecture].config(len(tokenizer), **layout, **recipe.model)
 
 
-def pair_examples(pairs: Sequence[Pair], tokenizer: Tokenizer, config: Seq2SeqConfig, recipe: Recipe) -> Pairs:
-    return Pairs(pairs, tokenizer, config, config.pad_id if recipe.filler else IGNORE)
+def pair_examples(pairs: Sequence[Pair], tokenizer: Tokenizer, config: Any, recipe: Recipe) -> Pairs:
+    return architecture_of(config).examples(pairs, tokenizer, config, config.pad_id if recipe.filler else IGNORE)
 
 
-def answer(model: Seq2Seq, tokenizer: Tokenizer, questions: str | Sequence[str]) -> list[str]:
+def answer(model: Seq2Seq | DecoderLM, tokenizer: Tokenizer, questions: str | Sequence[str]) -> list[str]:
     """One answer a question. A single string is a batch of one."""
-    if not isinstance(config := getattr(model, "config", None), Seq2SeqConfig):
-        raise InputError("answer takes a seq2seq; use generate for a language model")
+    config: Any = getattr(model, "config", None)
+    architecture = architecture_of(config)
     if not isinstance(tokenizer, Tokenizer) or len(tokenizer) != config.vocab_size:
         raise InputError(f"answer needs the model's own tokenizer, of {config.vocab_size} tokens")
     typed = [questions] if isinstance(questions, str) else questions
     questions = [as_question(question, tokenizer, config) for question in typed]
     written: dict[int, str] = {}
     for places in grouped(padded_length(question, config) for question in questions):
-        source = encode_questions([questions[place] for place in places], tokenizer, config).to(device_of(model))
-        rows = (row for batch in source.split(ANSWERED_AT_ONCE) for row in free_run(model, batch).tolist())
-        written |= dict(zip(places, map(tokenizer.decode, rows), strict=True))
+        for start in range(0, len(places), ANSWERED_AT_ONCE):
+            batch = places[start : start + ANSWERED_AT_ONCE]
+            _, rows = architecture.answer(model, tokenizer, [questions[place] for place in batch])
+            written |= dict(zip(batch, map(tokenizer.decode, rows), strict=True))
     texts = [written[place] for place in range(len(questions))]
     return [text[::-1] for text in texts] if config.reverse_target else texts

@@ -8,13 +8,14 @@ from ..recipes import RECIPES, Recipe
 from ..training import Progress
 from .checkpoint import Checkpoint, Training, read
 from .kind import Files, Kind, Reading, Source
+from .kinds import KINDS
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asks for. What is left out is the recipe's, or the saved run's."""
 
-    kind: Kind
+    command: str  # "lm" or "seq2seq"
     files: Files
     recipe_name: str | None = None
     seed: int | None = None
@@ -23,10 +24,12 @@ class Request:
     rate: float | None = None
     float32: bool = False
     sizes: dict[str, int] = field(default_factory=dict)
+    arch: str | None = None
 
-    def applied_to(self, recipe: Recipe) -> Recipe:
-        if foreign := [size for size in self.sizes if size not in self.kind.sizes]:
-            raise InputError(f"--{foreign[0]} is for a language model")
+    def applied_to(self, recipe: Recipe, kind: Kind) -> Recipe:
+        if foreign := [size for size in self.sizes if size not in kind.sizes]:
+            also = ", or for --arch transformer" if foreign[0] in KINDS["transformer"].sizes else ""
+            raise InputError(f"--{foreign[0]} is for a language model{also}")
         rate = self.rate or recipe.rate
         return replace(
             recipe,
@@ -54,19 +57,24 @@ class Run:
 
 def new_run(request: Request) -> Run:
     name, seed = request.recipe_name or "fast", request.seed or 0
-    recipe = request.applied_to(RECIPES[name][request.kind.name])
-    source = request.kind.source(request.files, recipe, seed)
-    return Run(
-        request.kind, source, Training(name, recipe, source.digest, request.files.reading, Progress(seed), False)
-    )
+    if request.arch and request.command != "seq2seq":
+        raise InputError("--arch is for a file of pairs: `minillm train seq2seq`")
+    kind = KINDS[request.arch if request.arch in KINDS else request.command]
+    recipe = request.applied_to(RECIPES[name][kind.name], kind)
+    if request.arch == "plain":
+        recipe = replace(recipe, model=recipe.model | {"peek": False})
+    source = kind.source(request.files, recipe, seed)
+    return Run(kind, source, Training(name, recipe, source.digest, request.files.reading, Progress(seed), False))
 
 
 def resumed_run(request: Request, path: Path) -> Run:
     """Of the settings that are given, only the number of steps may differ from the saved run's."""
     checkpoint = read(path)
-    if (saved := checkpoint.training) is None or checkpoint.kind is not request.kind:
-        raise InputError(f"{path}: holds no {request.kind.name} run to resume")
-    recipe, progress = request.applied_to(saved.recipe), saved.progress
+    if (saved := checkpoint.training) is None or checkpoint.kind.command != request.command:
+        raise InputError(f"{path}: holds no {request.command} run to resume")
+    if request.arch not in (None, checkpoint.kind.arch_of(checkpoint.model.config)):
+        raise InputError(f"{path}: was not started with --arch {request.arch}; leave that option out")
+    recipe, progress = request.applied_to(saved.recipe, checkpoint.kind), saved.progress
     if (
         request.recipe_name not in (None, saved.recipe_name)
         or request.seed not in (None, progress.seed)

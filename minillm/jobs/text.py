@@ -29,7 +29,7 @@ TUTORIAL_BATCH, TUTORIAL_LENGTH = 9, 22
 
 
 class TextKind(Kind):
-    name, model_class, config_class = "lm", DecoderLM, LMConfig
+    name, command, model_class, config_class = "lm", "lm", DecoderLM, LMConfig
     sizes = ("width", "hidden", "layers", "heads", "context")
     accuracies = ("token_accuracy",)
     unscored_note = "Not scored: {:,} characters that are not in the vocabulary."

@@ -9,8 +9,9 @@ from ..data import Examples, batches
 from ..devices import device_of
 from ..fast.shortcuts import shortcut
 from ..metrics import Score, count_labels, score_predictions, summed_loss
-from ..model.decoding import evaluating, free_run
+from ..model.decoding import evaluating
 from . import processes
+from .answers import written
 
 BATCH_TOKENS = 2048  # larger tensors are mapped afresh each time, which is slower
 
@@ -25,7 +26,7 @@ def evaluate(model: Any, examples: Examples, batch: int | None = None) -> Score:
             logits = forward(*inputs)
             score += Score(summed_loss(logits, labels).item(), count_labels(labels))
             if examples.has_answers:
-                score += score_predictions(free_run(model, inputs[0], labels.size(1)), labels, model.config.pad_id)
+                score += score_predictions(written(model, inputs[0], labels, logits), labels, model.config.pad_id)
             else:
                 score += score_predictions(logits.argmax(dim=-1), labels)
     loss_sum, *counts = processes.added(*astuple(score))

@@ -11,6 +11,7 @@ import minillm
 
 ADDER = "train seq2seq sums.txt --width 8 --hidden 8 --batch 16 --steps 3"
 WRITER = "train lm text.txt --width 8 --hidden 8 --context 8 --batch 4 --steps 3"
+TRANSFORMER = f"{ADDER} --arch transformer --heads 2"
 STORED = Path(__file__).parent / "stored"
 
 

@@ -17,7 +17,7 @@ import minillm
 from minillm.cli import train
 from minillm.training.optimizer import Optimizer
 
-from .commands import ADDER, STORED, WRITER, finish, start, weights_in
+from .commands import ADDER, STORED, TRANSFORMER, WRITER, finish, start, weights_in
 
 
 @pytest.fixture
@@ -41,7 +41,13 @@ def step_in(path):
 
 
 @pytest.mark.parametrize(
-    "command", [f"{ADDER} --steps 54", f"{WRITER} --steps 54", f"{WRITER} --recipe tutorial --steps 54"]
+    "command",
+    [
+        f"{ADDER} --steps 54",
+        f"{WRITER} --steps 54",
+        f"{WRITER} --recipe tutorial --steps 54",
+        f"{TRANSFORMER} --steps 54",
+    ],
 )
 def test_ctrl_c_saves_and_resuming_ends_where_an_unbroken_run_does(command, cli, after_step):
     unbroken = cli(f"{command} --device cpu --out unbroken.pt --json").json
@@ -225,7 +231,9 @@ def test_twenty_kills_at_random_moments_lose_nothing(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", [f"{ADDER} --batch 7", f"{WRITER} --batch 5", f"{ADDER} --batch 1"])
+@pytest.mark.parametrize(
+    "command", [f"{ADDER} --batch 7", f"{WRITER} --batch 5", f"{ADDER} --batch 1", f"{TRANSFORMER} --batch 7"]
+)
 def test_two_processes_match_one_also_when_the_batch_divides_unevenly(command, folder):
     """The optimizer's moments average the gradients, so they show a wrong scale, which the weights would not."""
     command += " --device cpu --float32 --json"
