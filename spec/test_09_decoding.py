@@ -1,6 +1,7 @@
 """Decoding: making a model write.
 
 Axes: B batch, T prompt length, V vocabulary.
+A test that takes `backend` runs on the model itself and, under "auto" and "tiled", on the fast replay of its `forward`.
 """
 
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from minillm import LMConfig, Seq2SeqConfig, Tokenizer, answer, generate
 from minillm.data import encode_questions
+from minillm.model.backends import attention_backend
 
 from . import parts
 from .support.drawing import given
@@ -38,13 +40,16 @@ def greedy_by_loop(model, ids, steps):
 @given(config=lm_configs(context=10), B=sizes, T=sizes, new=st.integers(0, 5))
 @example(config=LMConfig(), B=1, T=5, new=45).via("the decoder tutorial: 5 + 45 = 50")
 @example(config=LMConfig(), B=8, T=3, new=5)
-def test_greedy_generation_keeps_the_prompt_and_appends_the_best_token_again_and_again(config, B, T, new, device):
+def test_greedy_generation_keeps_the_prompt_and_appends_the_best_token_again_and_again(
+    config, B, T, new, backend, device
+):
     """Only the last position's logits are used: the others predict tokens that are already there."""
     model = scrambled(config, device)
     prompt = random_ids(model, B, T)
     should_be = greedy_by_loop(model, prompt, new)
 
-    text = parts.generate(model, prompt, new, config.context)
+    with attention_backend(backend):
+        text = parts.generate(model, prompt, new, config.context)
 
     assert_equal(text, should_be)
     assert text.dtype == torch.int64
@@ -54,13 +59,14 @@ def test_greedy_generation_keeps_the_prompt_and_appends_the_best_token_again_and
 @given(config=lm_configs(context=4), B=st.integers(1, 8), T=st.integers(1, 6), new=st.integers(1, 6))
 @example(config=LMConfig(context=4), B=8, T=3, new=6)
 @example(config=LMConfig(context=2), B=32, T=6, new=6)
-def test_past_the_context_each_token_is_predicted_from_the_last_window_read_afresh(config, B, T, new, device):
+def test_past_the_context_each_token_is_predicted_from_the_last_window_read_afresh(config, B, T, new, backend, device):
     """The model has no further positions. Nor would it do to trim a cache: the rest was computed at other ones."""
     model = scrambled(config, device)
     prompt = random_ids(model, B, T)
     should_be = greedy_by_loop(model, prompt, new)
 
-    assert_equal(parts.generate(model, prompt, new, config.context), should_be)
+    with attention_backend(backend):
+        assert_equal(parts.generate(model, prompt, new, config.context), should_be)
 
 
 @claim("generate.inference-mode")

@@ -99,7 +99,9 @@ def _positions(anatomy: Anatomy, attention: Attention) -> str:
     graph = anatomy.graph
     for total in graph.before(sublayers.entrances(graph, attention)):
         if "add" in total.name and total.reads_input and len(graph.inputs(total)) == 1 and not graph.is_norm(total):
-            added = [op for parent in total.parents if not parent.reads_input for op in parent.ancestors(bool)]
+            added = [
+                op for parent in total.parents if parent not in graph.inputs(total) for op in parent.ancestors(bool)
+            ]
             is_learned = any(weights.leaves_used(operation) for operation in [total, *added])
             return "learned positions" if is_learned else "fixed positions"
     return "other positions"

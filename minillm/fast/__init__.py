@@ -1,5 +1,6 @@
 """All that exists only for speed. It wraps the model from outside, and changes no result beyond rounding.
 
-attention.py chooses a kernel, and shortcuts.py runs a model with less overhead. Our own kernel starts at tiles.py. It
-is built on products.py and vectors.py, reaches torch through workers.py and launch.py, and is loaded by loading.py.
+attention.py chooses a kernel. Our own starts at tiles.py, is built on products.py and vectors.py, and reaches torch
+through launch.py. generation.py records a model's `forward` with tape.py; replay.py lays that out for
+interpreter.py, whose kernels are in rows.py. loading.py says when any of it may be used.
 """

@@ -1,5 +1,7 @@
 """The faster back ends of attention: torch's kernel, ours, and the choice between them."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,10 +10,8 @@ from ..errors import InputError
 from ..model.attention import attention, causal_mask
 from .loading import kernel, readable, suits_processor, unobserved
 
-FEWEST_QUERIES, FEWEST_IN_ALL = 20, 88  # below these most lanes would be idle, or the call itself would cost too much
-LONGEST_UNDER_AUTOCAST = (
-    256  # up to here our float32 beats torch's bfloat16; beyond, matrix units could turn that round
-)
+FEWEST_QUERIES, FEWEST_IN_ALL = 8, 128  # below these most lanes would be idle, or the call itself would cost too much
+LONGEST_UNDER_AUTOCAST = 256  # up to here our float32 beats torch's bfloat16; beyond, matrix units might win
 WIDEST_REGISTER = 16  # floats
 
 
@@ -30,9 +30,15 @@ def fused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     # is_causal takes the queries for the first T positions, which is wrong after a cache.
     # With fewer keys than a register holds, and no mask, NaN comes out as 0.
     if 1 < T < S or (S < WIDEST_REGISTER and q.is_cpu):
-        mask = q.new_zeros(1, S) if T == 1 else causal_mask(T, S, q.device).to(q.dtype)
+        mask = _small_mask(T, S) if S < WIDEST_REGISTER and unobserved(q) else causal_mask(T, S, q.device).to(q.dtype)
         return F.scaled_dot_product_attention(q, k, v, mask)
     return F.scaled_dot_product_attention(q, k, v, is_causal=T == S)
+
+
+@cache
+@torch.inference_mode(False)  # so that it can serve training too
+def _small_mask(T: int, S: int) -> Tensor:
+    return causal_mask(T, S, torch.device("cpu")).float()
 
 
 def tiled(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -51,10 +57,8 @@ def tiled(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def _tiled_if_faster(q: Tensor, k: Tensor, v: Tensor) -> Tensor | None:
-    if q.ndim != 4:
-        return None
-    B, H, T, D = q.shape
-    if T < FEWEST_QUERIES or B * H * T < FEWEST_IN_ALL or D == 0:
+    B, H, T, D = q.shape if q.ndim == 4 else (0, 0, 0, 0)
+    if B * H * T < FEWEST_IN_ALL or T < FEWEST_QUERIES or (T < 20 and k.shape[-2] > 2 * T) or D == 0:
         return None
     if autocast := q.is_cpu and torch.is_autocast_enabled("cpu"):
         if T > LONGEST_UNDER_AUTOCAST or torch.float64 in (q.dtype, k.dtype, v.dtype):

@@ -9,9 +9,10 @@ There are T queries and S keys of D features. Query i sees the keys up to i + S 
 import math
 
 from .products import Floats, Matrix, Tile, compiled, load, multiply, store
-from .vectors import LANES, exp2, floats_of, maximum, splat, split_at, write
+from .vectors import LANES, ROWS, exp2, floats_of, maximum, splat, split_at, write
 
-KEYS = 128  # scored at a time, so that the scores stay in the fastest cache
+KEYS = 16 * ROWS  # scored at a time, so that the scores stay in the fastest cache
+QUERIES = 3 * LANES  # likewise, in the backward pass
 LOWEST = -3.4028234e38  # finite, so that a score of -inf minus the running maximum is not NaN
 LOG2_E = math.log2(math.e)
 
@@ -53,12 +54,12 @@ def forward(
 @compiled
 def backward(
     q: Matrix, k: Matrix, v: Matrix, out: Matrix, d_out: Matrix, d_q: Matrix, d_k: Matrix, d_v: Matrix,
-    softmax: Floats, scratch: Tile, T: int, S: int, D: int,
+    softmax: Floats, scratch: Tile, T: int, S: int, D: int, key_tiles: range,
 ) -> None:  # fmt: skip
     """Lanes are keys. The weights are computed again, which is cheaper than keeping T * S of them."""
     k_tile, v_tile, d_k_tile, d_v_tile = scratch, scratch + D, scratch + 2 * D, scratch + 3 * D
-    weights, d_scores = scratch + 4 * D, scratch + (4 * D + LANES)
-    sums = d_scores + LANES  # for each tile of queries, D rows of d_q and then one of d_out . out
+    weights, d_scores = scratch + 4 * D, scratch + (4 * D + QUERIES)
+    sums = d_scores + QUERIES  # for each tile of queries, D rows of d_q and then one of d_out . out
     scale, d_scale = splat(LOG2_E / math.sqrt(D)), splat(1 / math.sqrt(D))
 
     for i in range(0, T, LANES):
@@ -66,29 +67,32 @@ def backward(
         load(v_tile, d_out, i, min(LANES, T - i), D)
         dot = splat(0)
         for d in range(D):
-            dot = dot + k_tile[d] * v_tile[d]
+            dot, sums[i // LANES * (D + 1) + d] = dot + k_tile[d] * v_tile[d], splat(0)
         sums[i // LANES * (D + 1) + D] = dot
 
-    for j in range(0, S, LANES):
+    for j in key_tiles:
         keys, first = min(LANES, S - j), max(0, j + T - S) // LANES * LANES
         load(k_tile, k, j, keys, D)
         load(v_tile, v, j, keys, D)
-        for i in range(first, T, LANES):
-            queries, seen = min(LANES, T - i), i + S - T - j
+        for i in range(first, T, QUERIES):
+            queries, seen = min(QUERIES, T - i), i + S - T - j
             q_rows, d_out_rows = q[0] + i * q[1], d_out[0] + i * d_out[1]
-            d_q_tile, tops = sums + i // LANES * (D + 1), softmax + 2 * i
-            dots, shares = floats_of(d_q_tile + D), tops + LANES
             multiply(weights, False, q_rows, q[1], 1, k_tile, queries, D, D)
             multiply(d_scores, False, d_out_rows, d_out[1], 1, v_tile, queries, D, D)
             for row in range(queries):
-                weight = exp2((weights[row] - splat(tops[row])) * scale) * splat(shares[row])
-                d_score = weight * (d_scores[row] - splat(dots[row])) * d_scale
-                weights[row] = split_at(row + seen + 1, weight, splat(0))
-                d_scores[row] = split_at(row + seen + 1, d_score, splat(0))
+                n, lane = (i + row) // LANES, row % LANES
+                top, dot = softmax + (2 * LANES * n + lane), floats_of(sums + (n * (D + 1) + D))[lane]
+                weight = exp2((weights[row] - splat(top[0])) * scale) * splat(top[LANES])
+                weights[row], d_scores[row] = weight, weight * (d_scores[row] - splat(dot)) * d_scale
+            for row in range(min(queries, LANES - 1 - seen)):
+                weights[row] = split_at(row + seen + 1, weights[row], splat(0))
+                d_scores[row] = split_at(row + seen + 1, d_scores[row], splat(0))
             multiply(d_v_tile, i > first, d_out_rows, 1, d_out[1], weights, D, queries, queries)
             multiply(d_k_tile, i > first, q_rows, 1, q[1], d_scores, D, queries, queries)
-            load(weights, (floats_of(d_scores), LANES), 0, queries, LANES)  # d_q sums over keys: make lanes queries
-            multiply(d_q_tile, j > 0, k[0] + j * k[1], 1, k[1], weights, D, keys, seen)
+            for row in range(0, queries, LANES):  # d_q sums over keys: make lanes queries
+                load(weights, (floats_of(d_scores), LANES), row, min(LANES, queries - row), LANES)
+                d_q_tile = sums + (i + row) // LANES * (D + 1)
+                multiply(d_q_tile, True, k[0] + j * k[1], 1, k[1], weights, D, keys, seen + row)
         store(d_k_tile, d_k, j, keys, D)
         store(d_v_tile, d_v, j, keys, D)
 
@@ -96,10 +100,6 @@ def backward(
         store(sums + i // LANES * (D + 1), d_q, i, min(LANES, T - i), D)
 
 
-def forward_scratch(D: int) -> int:
-    """In vectors."""
-    return 2 * D + KEYS
-
-
-def backward_scratch(T: int, D: int) -> int:
-    return 4 * D + 2 * LANES + (T // LANES + 1) * (D + 1)
+def scratch_for(T: int, D: int) -> int:
+    """In vectors, for either pass."""
+    return 4 * D + max(KEYS, 2 * QUERIES) + (T // LANES + 1) * (D + 1)

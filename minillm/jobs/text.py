@@ -24,7 +24,7 @@ from .kind import Files, Kind, Reading, Source, digest_of
 ENOUGH = 256  # windows to steer by
 SAMPLES, SAMPLE_LENGTH = 50, 200  # pieces of a validation text that are looked for in the training text
 SAMPLING: dict[str, Any] = {"max_new_tokens": 200, "temperature": 0.8}
-SHORT_JOB = 10_000  # tokens; below it, loading the tiled kernel takes longer than it saves
+SHORT_JOB = 700  # tokens; below it, loading the compiled code takes longer than it saves
 TUTORIAL_BATCH, TUTORIAL_LENGTH = 9, 22
 
 

@@ -19,6 +19,7 @@ BACKENDS = {
     "tiled": "minillm.fast.attention:tiled",
 }
 _default = ContextVar("backend", default="auto")
+chosen_backend = _default.get
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> Tensor:
@@ -28,7 +29,7 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor, backend: str = "auto") -> 
         T, S = q.size(-2), k.size(-2)
         visible = None if T == S else q.new_ones(T, S, dtype=torch.bool).tril(S - T)
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, is_causal=visible is None)
-    return _load(_default.get() if backend == "auto" else backend)(q, k, v)
+    return _load(chosen_backend() if backend == "auto" else backend)(q, k, v)
 
 
 @cache

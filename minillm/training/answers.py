@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..data.continuations import without_answers
+from ..fast.generation import replayed
 from ..metrics import IGNORE
 from ..model.decoding import evaluating, free_run
 from ..model.lm import DecoderLM
@@ -13,12 +14,14 @@ from ..model.lm import DecoderLM
 
 def filled_in(model: DecoderLM, rows: Tensor, pad_id: int) -> Tensor:
     """Writes the best tokens over each row's padding, until it writes a PAD. The questions may differ in length."""
-    text, starts, cache = rows.clone(), (rows != pad_id).sum(dim=1), model.new_cache()
+    text, starts = rows.clone(), (rows != pad_id).sum(dim=1)
     with evaluating(model):
-        for end in range(int(starts.min()), text.size(1)):
+        quick = replayed(model, len(text), shortest := int(starts.min()), room=text.size(1) - 1)
+        cache = quick.new_cache()
+        for end in range(shortest, text.size(1)):
             if not (goes_on := text[:, end - 1] != pad_id).any():
                 break
-            best = model(text[:, cache[0].length : end], cache)[:, -1].argmax(dim=-1)
+            best = quick(text[:, cache[0].length : end], cache)[:, -1].argmax(dim=-1)
             text[:, end] = torch.where(goes_on & (end >= starts), best, text[:, end])
     return text
 

@@ -7,7 +7,7 @@ import torch
 
 from ..data import Examples, batches
 from ..devices import device_of
-from ..fast.shortcuts import shortcut
+from ..fast.generation import replayed
 from ..metrics import Score, count_labels, score_predictions, summed_loss
 from ..model.decoding import evaluating
 from . import processes
@@ -20,10 +20,9 @@ def evaluate(model: Any, examples: Examples, batch: int | None = None) -> Score:
     """Scores every example once. Answers are judged as the model writes them by itself."""
     score = Score()
     with evaluating(model):
-        forward = shortcut(model)  # the same code, with faster products
         for part in batches(examples, batch or _rows_at_a_time(examples), processes.rank(), processes.count()):
             *inputs, labels = (tensor.to(device_of(model)) for tensor in part)
-            logits = forward(*inputs)
+            logits = replayed(model, *inputs[0].shape)(*inputs)
             score += Score(summed_loss(logits, labels).item(), count_labels(labels))
             if examples.has_answers:
                 score += score_predictions(written(model, inputs[0], labels, logits), labels, model.config.pad_id)

@@ -3,11 +3,11 @@
 from statistics import geometric_mean
 from typing import NamedTuple
 
-ATTENTION = "(B, H, T, D)", ["torch", "formula"]
+BEST = "the faster"  # of the first two peers, at each size
 WORKS = {  # what a size lists, and who is compared with minillm
-    "forward": ATTENTION,
-    "forward and backward": ATTENTION,
-    "generation": ("(layers, H, E, tokens, B)", ["GPT-2"]),
+    "forward": ("(B, H, T, D)", ["torch", "ONNX Runtime", BEST, "formula"]),
+    "forward and backward": ("(B, H, T, D)", ["torch", "formula"]),
+    "generation": ("(layers, H, E, tokens, B)", ["CTranslate2"]),
 }
 
 
@@ -43,7 +43,11 @@ def machine(device):
 
 
 def by_size(timings, work, runner):
-    return {timing.size: timing for timing in timings if (timing.work, timing.runner) == (work, runner)}
+    """Of several timings at one size, the best."""
+    runners = WORKS[work][1][:2] if runner == BEST else [runner]
+    slowest_first = sorted(timings, key=lambda timing: -timing.seconds)
+    found = {timing.size: timing for timing in slowest_first if timing.work == work and timing.runner in runners}
+    return dict(sorted(found.items(), key=lambda item: item[0][2:]))
 
 
 def speedups(timings, work, runner, peer):
@@ -59,8 +63,8 @@ def lines(timings, machine):
         if not (ours := by_size(timings, work, "minillm")):
             continue
         ratios = {peer: found for peer in peers if (found := speedups(timings, work, "minillm", peer))}
-        yield f"\n{work}"
-        yield row(sizes, "minillm", "of peak", *(f"vs {peer}" for peer in ratios))
+        yield f"\n{work}: our time, and our speed as a multiple of each peer's"
+        yield row(sizes, "minillm", "of peak", *ratios)
         for size, timing in ours.items():
             share = timing.flops / timing.seconds / machine.peak
             compared = (f"{found[size]:.2f}x" if size in found else "" for found in ratios.values())
@@ -70,7 +74,7 @@ def lines(timings, machine):
 
 
 def row(label, *cells):
-    return f"  {label:26}" + "".join(f"{cell:>12}" for cell in cells)
+    return f"  {label:26}" + "".join(f"{cell:>13}" for cell in cells)
 
 
 def plot(timings, machine, path):

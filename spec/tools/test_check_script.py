@@ -287,7 +287,7 @@ def test_a_layer_that_is_built_at_each_call_gets_one_failure_and_is_no_model_of_
 
 
 def test_a_source_that_equals_its_target_is_not_taken_for_it(cli):
-    tables = ("self.embed(source)", "self.own(source) + self.places.weight[:7]", "        self.stack =")
+    tables = ("self.embed(source)", "self.own(source) + self.places.weight[: source.size(1)]", "        self.stack =")
     copying = ("    logits =", "    source = target[:, :-1].clone()\n    logits =")
 
     done = cli(

@@ -1,4 +1,4 @@
-"""What is particular to the fast CPU paths: tile edges, strides, NaN, threads, and knowing when to stand aside."""
+"""What is particular to the attention kernel: tile edges, strides, NaN, threads, and knowing when to stand aside."""
 
 import math
 import os
@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -20,8 +19,7 @@ from torch.testing import assert_close
 import minillm
 from minillm import InputError, causal_attention
 from minillm.fast.attention import tiled
-from minillm.fast.loading import kernel, suits_processor
-from minillm.fast.shortcuts import shortcut
+from minillm.fast.loading import suits_processor
 
 pytest.importorskip("numba")
 
@@ -56,6 +54,13 @@ def assert_matches_oracle(q, k, v, d_out):
 def test_every_edge_of_a_tile(T):
     for D in (1, 2, 4, 7, 8, 13, 32, 131):
         assert_matches_oracle(*torch.randn(4, 1, 2, T, D))
+
+
+@pytest.mark.parametrize("B, H, cached", [(1, 1, 0), (1, 3, 70), (2, 2, 0)])
+def test_a_few_long_heads_whose_backward_pass_is_shared_out(B, H, cached):
+    (q, d_out), (k, v) = torch.randn(2, B, H, 777, 5), torch.randn(2, B, H, cached + 777, 5)
+
+    assert_matches_oracle(q, k, v, d_out)
 
 
 @pytest.mark.parametrize("cached", [1, 15, 31, 32, 33, 127, 128, 200])
@@ -281,48 +286,6 @@ def test_torch_compile_gives_the_same_results():
         assert_close(with_gradients(attend, *tensors), with_gradients(oracle, *tensors))
 
 
-@pytest.mark.parametrize("M, N", [(32, 32), (33, 35), (47, 1001), (384, 130)])
-def test_the_few_row_product(M, N):
-    for rows in (1, 2, 3, 8):
-        x, weight, bias = torch.randn(rows, 1, M), torch.randn(N, M) / math.sqrt(M), torch.randn(N)
-        product = x.double() @ weight.double().T
-
-        assert_close(kernel().linear(x, weight, None), product.float())
-        assert_close(kernel().linear(x, weight, bias), (product + bias).float())
-
-
-@pytest.mark.parametrize("norm", ["post", "pre"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_generations_shortcut_gives_the_models_own_logits(norm, dtype):
-    model = minillm.DecoderLM(minillm.LMConfig(width=76, layers=2, norm=norm)).to(dtype).eval().requires_grad_(False)
-    for parameter in model.parameters():
-        parameter += 0.1 * torch.randn_like(parameter)
-    model.head.weight = nn.Parameter(model.head.weight.T.contiguous().T, requires_grad=False)
-    ids, cache, quick = torch.randint(1000, (24, 43)), model.new_cache(), shortcut(model)
-
-    with torch.no_grad():
-        logits = torch.cat([quick(chunk, cache) for chunk in ids.split([40, 1, 1, 1], dim=1)], dim=1)
-
-    assert_close(logits, model(ids), atol=1e-4, rtol=1e-4)
-
-
-def test_generation_still_calls_hooks_and_the_readers_own_layers():
-    calls = []
-
-    class Spy(nn.Linear):
-        def forward(self, x):
-            calls.append("layer")
-            return super().forward(x)
-
-    model = minillm.DecoderLM(minillm.LMConfig())
-    model.blocks[0].attention.query = Spy(16, 16)
-    model.blocks[1].feed_forward.expand.register_forward_hook(lambda *_: calls.append("hook"))
-
-    minillm.generate(model, torch.tensor([[1]]), 2)
-
-    assert calls == ["layer", "hook"] * 2
-
-
 def python(*arguments, cwd=None, **environment):
     environment = os.environ | environment
     done = subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
@@ -336,13 +299,13 @@ def python(*arguments, cwd=None, **environment):
 def test_all_of_the_above_on_other_processors(processor, features, tmp_path):
     target = {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
 
-    python("-m", "pytest", __file__, "-m", "not slow", **target)
+    python("-m", "pytest", __file__, str(Path(__file__).with_name("test_replay.py")), "-m", "not slow", **target)
 
 
 @pytest.mark.slow
 def test_compilation_is_cached_until_any_file_changes_and_needs_no_cache(tmp_path):
     package = shutil.copytree(Path(minillm.__file__).parent, tmp_path / "minillm", ignore=lambda *_: ["__pycache__"])
-    hits = "-Bc", "from minillm.fast.workers import worker; print(worker.cache_hits)"
+    hits = "-Bc", "from minillm.fast.launch import worker; print(worker.cache_hits)"
 
     assert [python(*hits, cwd=tmp_path) for _ in range(2)] == ["0", "1"]
 
@@ -387,16 +350,3 @@ def test_without_numba_auto_uses_torch_and_tiled_says_what_is_missing():
     """
 
     python("-c", script)
-
-
-def test_generation_is_accelerated(monkeypatch):
-    """No step goes through nn.Module's bookkeeping but the look-ups, and the cache is not copied at each."""
-    model, called, joined = minillm.DecoderLM(minillm.LMConfig()), set(), []
-    call, cat = nn.Module.__call__, torch.cat
-    monkeypatch.setattr(nn.Module, "__call__", lambda module, *args: called.add(type(module)) or call(module, *args))
-    monkeypatch.setattr(torch, "cat", lambda *args, **options: joined.append(args) or cat(*args, **options))
-
-    minillm.generate(model, torch.tensor([[1]]), 20)
-
-    assert called <= {nn.Embedding}
-    assert len(joined) < 20
