@@ -24,6 +24,7 @@ class Recipe:
     patience: int = 0  # steps before it can be found not to be
     keep_best: bool = False  # end with the weights that did best on held-out data, not with the last
     round: int = 50  # steps between looks at the held-out data, at first; fewer if two epochs are shorter
+    nearly_solved: float = 0.9  # the held-out exact match at which a run cools down
     architecture: str = "gru"  # of a model for pairs; or "transformer"
 
 

@@ -73,7 +73,6 @@ def strip(height: int) -> Any:
     """`multiply` for a fixed number of rows, whose sums stay in registers. Nearly all the time is spent here."""
     ways = min(4, ROWS // height)  # sums for each row: with few rows, a product would wait for the one before
 
-    @compiled
     def multiply_strip(out: Tile, add: bool, a: Floats, down: int, along: int, b: Tile, steps: int, seen: int) -> None:
         sums, everyone = registers(), max(0, min(steps, seen + 1)) // ways * ways
         for place in range(ways * height):
@@ -91,7 +90,8 @@ def strip(height: int) -> Any:
         for place in range(height):
             out[place] = out[place] + sums[place] if add else sums[place]
 
-    return multiply_strip
+    multiply_strip.__qualname__ = f"strip_{height}"  # cached code finds it by name
+    return compiled(multiply_strip)
 
 
 tall, short, double, single = strip(ROWS), strip(4), strip(2), strip(1)

@@ -36,7 +36,7 @@ class Schedule:
 
     def _own_end(self) -> float:
         """Infinity while the run is improving. If cooling down early leaves something to learn, the run goes on."""
-        end, bar = math.inf, NEARLY_SOLVED
+        end, bar = math.inf, self.recipe.nearly_solved
         for step, score in self.scores.items():
             if end == math.inf:
                 if self._has_stalled(step):
@@ -56,7 +56,7 @@ class Schedule:
             return False
         before = min((score.loss for at, score in self.scores.items() if at <= step / 2), default=math.inf)
         since = min(score.loss for at, score in self.scores.items() if step / 2 < at <= step)
-        return since >= (1 - self.recipe.gain) * before
+        return not since < (1 - self.recipe.gain) * before  # NaN is no gain
 
 
 def knows_by_heart(training_loss: float, held_out: Score) -> bool:

@@ -320,6 +320,23 @@ def test_compilation_is_cached_until_any_file_changes_and_needs_no_cache(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("cached, compiled", [("replay", "launch"), ("launch", "replay")])
+def test_code_from_the_cache_works_beside_code_that_is_compiled_now(cached, compiled, tmp_path):
+    """Two functions of one name would be told apart only by the order in which some process compiled them."""
+    script = f"""if True:
+        import torch, minillm.fast.{compiled}, minillm.fast.{cached}
+        from minillm.fast.generation import replayed
+        model, ids = minillm.DecoderLM(minillm.LMConfig(width=60)).eval(), torch.randint(1000, (3, 47))
+        with minillm.model.backends.attention_backend("torch"):
+            should_be = model(ids)
+        torch.testing.assert_close([model(ids), replayed(model, 3, 47)(ids)], [should_be] * 2, atol=1e-4, rtol=0)
+    """
+    python("-c", f"import minillm.fast.{cached}", NUMBA_CACHE_DIR=str(tmp_path))
+
+    python("-c", script, NUMBA_CACHE_DIR=str(tmp_path))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["an empty cache file", "no thread pool"])
 def test_a_kernel_that_does_not_load_leaves_the_work_to_torch(damage, tmp_path):
     script = """if True:
