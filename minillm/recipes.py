@@ -25,6 +25,7 @@ class Recipe:
     keep_best: bool = False  # end with the weights that did best on held-out data, not with the last
     round: int = 50  # steps between looks at the held-out data, at first; fewer if two epochs are shorter
     nearly_solved: float = 0.9  # the held-out exact match at which a run cools down
+    shortest: int = 500  # steps of a run that ends in that way
     architecture: str = "gru"  # of a model for pairs; or "transformer"
 
 
@@ -42,16 +43,18 @@ RECIPES = {
     },
     "fast": {
         "lm": Recipe(
-            batch=24, rate=0.01, muon_rate=0.02, decay=0.05, cool_down=0.5, gain=0.1, patience=100,
+            batch=24, rate=0.02, muon_rate=0.02, decay=0.1, cool_down=0.35, gain=0.1, patience=100,
             model=_FAST_LM, **_FAST,
         ),
         "seq2seq": Recipe(
-            batch=256, rate=0.05, muon_rate=0.05, decay=0.1, cool_down=0.4, patience=600,
-            model={"width": 32, "reverse_target": True}, **_FAST,
+            batch=256, rate=0.05, muon_rate=0.05, decay=0.1, cool_down=0.5, patience=600,
+            round=30, nearly_solved=0.7, shortest=360,
+            model={"width": 32, "hidden": 96, "reverse_target": True}, **_FAST,
         ),
         "transformer": Recipe(
-            batch=48, rate=0.02, muon_rate=0.015, momentum=0.85, decay=0.3, cool_down=0.3, patience=2000,
-            round=100, architecture="transformer", model=_FAST_LM | {"width": 64, "hidden": 64, "layers": 3}, **_FAST,
+            batch=48, rate=0.02, muon_rate=0.015, momentum=0.85, decay=0.15, cool_down=0.5, patience=2000,
+            round=100, nearly_solved=0.6, architecture="transformer",
+            model=_FAST_LM | {"width": 64, "hidden": 64, "layers": 3}, **_FAST,
         ),
     },
 }  # fmt: skip

@@ -8,7 +8,7 @@ from ..recipes import Recipe
 
 WARM_UP = 10  # steps
 FULL_RATE = 300  # steps; after them the rate falls as 1 / √step, or its own noise would hide what is being learnt
-NEARLY_SOLVED, SOLVED = 0.9, 0.995  # held-out exact match; cooling down usually leads from the one to the other
+SOLVED = 0.995  # held-out exact match; cooling down usually leads there from the recipe's `nearly_solved`
 
 
 class Schedule:
@@ -41,7 +41,7 @@ class Schedule:
             if end == math.inf:
                 if self._has_stalled(step):
                     return self._cooled_from(step)
-                if step >= FULL_RATE and score.exact_match >= bar:
+                if self._cooled_from(step) >= self.recipe.shortest and score.exact_match >= bar:
                     end = self._cooled_from(step)
             elif step == end and score.exact_match < SOLVED and not knows_by_heart(self.training_losses[step], score):
                 end, bar = math.inf, SOLVED
