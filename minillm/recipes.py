@@ -24,7 +24,7 @@ class Recipe:
     patience: int = 0  # steps before it can be found not to be
     keep_best: bool = False  # end with the weights that did best on held-out data, not with the last
     round: int = 50  # steps between looks at the held-out data, at first; fewer if two epochs are shorter
-    nearly_solved: float = 0.9  # the held-out exact match at which a run cools down
+    cools_at: float = 0.9  # the held-out exact match at which a run first cools down
     shortest: int = 500  # steps of a run that ends in that way
     architecture: str = "gru"  # of a model for pairs; or "transformer"
 
@@ -48,12 +48,12 @@ RECIPES = {
         ),
         "seq2seq": Recipe(
             batch=256, rate=0.05, muon_rate=0.05, decay=0.1, cool_down=0.5, patience=600,
-            round=30, nearly_solved=0.7, shortest=360,
+            round=30, cools_at=0.7, shortest=360,
             model={"width": 32, "hidden": 96, "reverse_target": True}, **_FAST,
         ),
         "transformer": Recipe(
             batch=48, rate=0.02, muon_rate=0.015, momentum=0.85, decay=0.15, cool_down=0.5, patience=2000,
-            round=100, nearly_solved=0.6, architecture="transformer",
+            round=100, cools_at=0.6, architecture="transformer",
             model=_FAST_LM | {"width": 64, "hidden": 64, "layers": 3}, **_FAST,
         ),
     },

@@ -202,7 +202,7 @@ FAULTS = [
     Fault("exact-match-accepts-overruns", "metric.exact-match", "metrics.score_predictions",
           "(right | ignored)", "(right | padding)"),
     Fault("validated-with-teacher-forcing", "val.free-running", "training.evaluate",
-          "free_run(model, inputs[0], labels.size(1))", "logits.argmax(dim=-1)"),
+          "written(model, inputs[0], labels, logits)", "logits.argmax(dim=-1)"),
 
     # Tokenizer, data files and the split
     Fault("unknown-character-dropped", "tok.unknown-dropped", "data.tokenizer.Tokenizer.encode",

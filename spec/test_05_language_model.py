@@ -282,6 +282,7 @@ def test_every_layer_has_its_own_weights_and_each_gets_a_gradient(config, device
 @claim("model.causal")
 @given(config=lm_configs(), T=lengths)
 @example(config=LMConfig(), T=22).via("the decoder tutorial's sizes")
+@example(config=LMConfig(heads=1), T=22).via("too little work for our own kernel")
 def test_the_logits_of_a_prefix_are_a_prefix_of_the_logits(config, T, device):
     """That is why one pass trains all positions at once: each is predicted as if the rest were not yet written."""
     model = scrambled(config, device)

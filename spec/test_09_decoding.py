@@ -40,9 +40,7 @@ def greedy_by_loop(model, ids, steps):
 @given(config=lm_configs(context=10), B=sizes, T=sizes, new=st.integers(0, 5))
 @example(config=LMConfig(), B=1, T=5, new=45).via("the decoder tutorial: 5 + 45 = 50")
 @example(config=LMConfig(), B=8, T=3, new=5)
-def test_greedy_generation_keeps_the_prompt_and_appends_the_best_token_again_and_again(
-    config, B, T, new, backend, device
-):
+def test_greedy_generation_keeps_the_prompt_and_appends_each_best_token(config, B, T, new, backend, device):
     """Only the last position's logits are used: the others predict tokens that are already there."""
     model = scrambled(config, device)
     prompt = random_ids(model, B, T)
@@ -59,7 +57,7 @@ def test_greedy_generation_keeps_the_prompt_and_appends_the_best_token_again_and
 @given(config=lm_configs(context=4), B=st.integers(1, 8), T=st.integers(1, 6), new=st.integers(1, 6))
 @example(config=LMConfig(context=4), B=8, T=3, new=6)
 @example(config=LMConfig(context=2), B=32, T=6, new=6)
-def test_past_the_context_each_token_is_predicted_from_the_last_window_read_afresh(config, B, T, new, backend, device):
+def test_past_the_context_each_token_comes_from_the_last_window_read_afresh(config, B, T, new, backend, device):
     """The model has no further positions. Nor would it do to trim a cache: the rest was computed at other ones."""
     model = scrambled(config, device)
     prompt = random_ids(model, B, T)

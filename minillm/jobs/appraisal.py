@@ -8,11 +8,10 @@ import torch
 
 from ..data import Examples
 from ..metrics import IGNORE, Score
-from ..training.schedule import knows_by_heart
+from ..training.schedule import NEARLY_SOLVED, knows_by_heart
 from .job import Job
 
 SAMPLE = 30_000  # labels, roughly
-NEARLY_SOLVED = 0.9  # exact match
 NO_BETTER, LITTLE_BETTER = 0.97, 0.8  # as shares of a blind guess's loss
 
 

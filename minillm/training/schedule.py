@@ -8,7 +8,7 @@ from ..recipes import Recipe
 
 WARM_UP = 10  # steps
 FULL_RATE = 300  # steps; after them the rate falls as 1 / √step, or its own noise would hide what is being learnt
-SOLVED = 0.995  # held-out exact match; cooling down usually leads there from the recipe's `nearly_solved`
+NEARLY_SOLVED, SOLVED = 0.9, 0.995  # held-out exact match; the bars for cooling down again, if it fell short
 
 
 class Schedule:
@@ -36,7 +36,7 @@ class Schedule:
 
     def _own_end(self) -> float:
         """Infinity while the run is improving. If cooling down early leaves something to learn, the run goes on."""
-        end, bar = math.inf, self.recipe.nearly_solved
+        end, bar = math.inf, self.recipe.cools_at
         for step, score in self.scores.items():
             if end == math.inf:
                 if self._has_stalled(step):
@@ -44,7 +44,7 @@ class Schedule:
                 if self._cooled_from(step) >= self.recipe.shortest and score.exact_match >= bar:
                     end = self._cooled_from(step)
             elif step == end and score.exact_match < SOLVED and not knows_by_heart(self.training_losses[step], score):
-                end, bar = math.inf, SOLVED
+                end, bar = math.inf, NEARLY_SOLVED if bar < NEARLY_SOLVED else SOLVED
         return end
 
     def _cooled_from(self, step: int) -> int:

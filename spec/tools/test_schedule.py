@@ -15,7 +15,7 @@ from minillm.training.schedule import Schedule, best_round
 RECIPE = Recipe(batch=1, rate=1.0, cool_down=0.5, gain=0.05, patience=600)
 
 
-def end_of(loss, exact=lambda step: 0, per_epoch=100, fit=1):
+def end_of(loss, exact=lambda step: 0, per_epoch=100, fit=1, recipe=RECIPE):
     """Where a run with these held-out curves ends; infinity if it is still going at step 5,000."""
     history = [
         {
@@ -25,7 +25,7 @@ def end_of(loss, exact=lambda step: 0, per_epoch=100, fit=1):
         }
         for step in range(100, 5001, 100)
     ]
-    return Schedule(RECIPE, per_epoch, history).end
+    return Schedule(recipe, per_epoch, history).end
 
 
 def test_a_run_goes_on_for_as_long_as_it_improves():
@@ -46,6 +46,18 @@ def test_a_nearly_solved_task_cools_down_and_goes_on_if_that_was_not_enough():
     assert end_of(lambda step: 1 / step, exact=lambda step: 100 if step >= 600 else 92) == 2 * 300
     assert end_of(lambda step: 1 / step, exact=lambda step: 100 if step >= 900 else 92) == 2 * 900
     assert end_of(lambda step: 1 / step, exact=lambda step: 92) == math.inf
+
+
+def test_a_recipe_may_cool_down_sooner_and_then_tries_again_at_90_percent():
+    def end(exact):
+        return end_of(lambda step: 1 / step, exact, recipe=replace(RECIPE, cools_at=0.6, shortest=400))
+
+    assert end(lambda step: 100 if step >= 400 else 60) == 2 * 200
+    assert end(lambda step: 100 if step >= 1400 else 90 if step >= 700 else 60) == 2 * 700
+
+
+def test_a_held_out_loss_of_nan_is_no_gain():
+    assert end_of(lambda step: math.nan) == 2 * 600
 
 
 def test_a_run_that_knows_its_training_data_by_heart_does_not_start_again():

@@ -12,7 +12,7 @@ import pytest
 from minillm import LMConfig, Tokenizer, answer
 from minillm.data import Rows, random_tokens, sums
 from minillm.jobs import noise_job, pairs_job
-from minillm.jobs.ablation import ablation
+from minillm.jobs.ablation import ablation, by_length
 from minillm.metrics import Score
 from minillm.recipes import RECIPES
 from minillm.training import evaluate, train
@@ -96,8 +96,27 @@ def test_at_one_budget_reversal_beats_plain_and_peeking_beats_reversal(device):
 
 @claim("result.long-inputs-degrade")
 def test_at_one_budget_accuracy_falls_as_the_operands_grow(device):
-    """More digits must pass through a summary of one size, and more must be right. No transformer is compared here."""
+    """More digits must pass through a summary of one size, and more must be right."""
     two, three, five = (trained_adder(sums(5000, digits), device, steps=1500)[1].exact_match for digits in (2, 3, 5))
 
     assert two > three + 0.02
     assert three > five + 0.02
+
+
+@pytest.fixture(scope="module", params=[0, 1, 2], ids="seed {}".format)
+def ten_digits(request, device):
+    """The three GRUs and the transformer, after 1,000 steps of 128 sums."""
+    return dict(by_length(10, seed=request.param, device=device))
+
+
+@claim("result.transformer-solves")
+def test_at_one_budget_a_transformer_learns_ten_digit_sums_and_no_gru_does(ten_digits):
+    """It reads each pair of digits where they stand, so nothing has to pass through a summary."""
+    assert ten_digits["transformer"].unseen >= 0.995
+    assert max(ten_digits[variant].unseen for variant in ("plain", "reversed", "peek")) < 0.5
+
+
+@claim("result.transformer-at-the-root")
+def test_a_transformer_fails_on_an_operand_one_digit_longer_than_any_that_it_saw(ten_digits):
+    """It has learnt where the digits stand for each length that it met, and no rule for every length."""
+    assert ten_digits["transformer"].longer < 0.2 < ten_digits["transformer"].unseen
