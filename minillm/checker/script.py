@@ -89,6 +89,7 @@ class Script:
             with self.stay_on_cpu:
                 while self._wait() and self._may_go_on():
                     self.is_waiting.clear()
+                    self.watcher.deadline = math.inf  # the check itself may have outlasted it
                     self.may_go_on.release()
                 self.watcher.deadline = 0  # it halts at its next operation
                 outcome: Report | InputError = self._report()

@@ -30,10 +30,8 @@ def generate(
     E, L, V = model.config.width, model.config.layers, model.config.vocab_size
     is_small = E * (L * (2 * B * context + 12 * E) + V) < SMALL
     sizes = (B, context, context) if is_small or last > context else (B, T, last)
-    key, (spare_key, spare) = (
-        [sizes, model.config, _state(model)],
-        _spare.pop(True, (None, None)),
-    )  # so no two threads share it
+    key = [sizes, model.config, _state(model)]
+    spare_key, spare = _spare.pop(True, (None, None))  # so that no two threads share it
     quick: Any = spare if key == spare_key else replayed(model, *sizes)
     if quick is not model:
         quick.model, cache = model, quick.new_cache()
@@ -62,8 +60,8 @@ def _state(model: nn.Module) -> list | None:
     """All that a recording depends on. The weights' values are not: it reads them afresh. None if it cannot be made."""
     modules, weights, found = [model], list[Any](), [torch.get_num_threads(), *map(id, vars(attention).values())]
     for module in modules:
-        own = vars(module)
-        if type(module) not in KNOWN or module._forward_hooks or module._forward_pre_hooks or "forward" in own:
+        own = vars(module) if type(module) in KNOWN else None
+        if not own or own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own:
             return None
         modules += own["_modules"].values()
         weights += [weight for weight in own["_parameters"].values() if weight is not None]

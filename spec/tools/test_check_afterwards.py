@@ -63,6 +63,18 @@ def test_a_fault_in_a_sampler_gets_one_finding_with_its_line(case, cli):
     assert line in found[law]["line"]
 
 
+def test_the_sampler_is_watched_however_long_the_check_of_the_model_took(cli):
+    pause = "if threading.current_thread() is not threading.main_thread() and next(first, 0): time.sleep(5)\n        "
+    edits = (
+        "import sys,",
+        "first = iter([1])\nimport threading, time, sys,",
+        "return self.head",
+        f"{pause}return self.head",
+    )
+
+    assert "decoding" in passed(cli(script(*edits, text=WRITING)))
+
+
 def test_the_loops_of_another_file_are_ended_too(cli):
     Path("library.py").write_text(WRITING.replace("[0, -1]", "[0, 0]"), encoding="utf-8")
 
