@@ -34,7 +34,7 @@ class TransformerConfig(LMConfig):
         object.__setattr__(self, "context", self.source_length + AROUND_A_QUESTION + self.target_length)
         super().__post_init__()
 
-    pad_id, bos_id = Seq2SeqConfig.pad_id, Seq2SeqConfig.bos_id
+    pad_id = Seq2SeqConfig.pad_id
 
 
 Answers = tuple[list[Tensor], list[list[int]]]  # the inputs of a call that is fed its own answers, and those

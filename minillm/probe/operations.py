@@ -26,7 +26,7 @@ REARRANGING = {
 _TORCH, _PROBE = (f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
 _BYSTANDERS = {
     os.path.join(_PROBE, *f"{path}.py".split("/"))
-    for path in ("modes", "script/hurry", "script/watcher", "script/aftermath", "script/loops")
+    for path in ("modes", "script/hurry", "script/watcher", "script/aftermath")
 }
 
 
@@ -112,6 +112,11 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, (tuple, list, Mapping)):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from tensors_in(item)
+
+
+def base_of(x: Tensor) -> Tensor:
+    """The tensor that it is a view of, or else itself."""
+    return x if x._base is None else x._base
 
 
 def with_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:

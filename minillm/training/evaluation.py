@@ -1,6 +1,7 @@
 """Scoring a model on examples."""
 
 from dataclasses import astuple
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -19,10 +20,11 @@ BATCH_TOKENS = 2048  # larger tensors are mapped afresh each time, which is slow
 def evaluate(model: Any, examples: Examples, batch: int | None = None) -> Score:
     """Scores every example once. Answers are judged as the model writes them by itself."""
     score = Score()
+    forward_for = lru_cache(1)(partial(replayed, model))  # batches of one shape share a recording
     with evaluating(model):
         for part in batches(examples, batch or _rows_at_a_time(examples), processes.rank(), processes.count()):
             *inputs, labels = (tensor.to(device_of(model)) for tensor in part)
-            logits = replayed(model, *inputs[0].shape)(*inputs)
+            logits = forward_for(*inputs[0].shape)(*inputs)
             score += Score(summed_loss(logits, labels).item(), count_labels(labels))
             if examples.has_answers:
                 score += score_predictions(written(model, inputs[0], labels, logits), labels, model.config.pad_id)

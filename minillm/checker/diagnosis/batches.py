@@ -28,7 +28,7 @@ def mislabelled(batch: Batch, alignment: Alignment) -> Broken:
     ids, labels = (rows[row, start : start + 6].tolist() for rows in (alignment.ids, alignment.labels))
     place = {0: "its own input", 2: "the token after the next", -1: "the token before"}[shift]
     counterexample = f"the inputs {ids} have the labels {labels}"
-    location = batch.scoring.location
+    location = batch.scoring.loss.location
     return Broken(f"each position's label is {place}", location, counterexample=counterexample, cause=CAUSES[shift])
 
 

@@ -15,7 +15,7 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> str:
     seen = [(batch, batch.alignment.ids) for batch in run.batches if batch.alignment]
     if len(seen) < 3 or min(seen[0][1].shape) < 3:
         raise NotChecked("too few rows were seen")
-    place = seen[0][0].scoring.location
+    place = seen[0][0].scoring.loss.location
     if all(ids.equal(seen[0][1]) for _, ids in seen):
         if draw := next((op for op in seen[-1][0].operations if op.name in ("randint", "randperm")), None):
             raise Doubtful("every step draws the same batch", draw.location, cause="the seed is set inside the loop.")

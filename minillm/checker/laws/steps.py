@@ -116,13 +116,13 @@ def each_label_is_the_next_input(run: Run, model: nn.Module) -> str:
         ids, labels = torch.cat([each.ids[:, 0] for each in right]), torch.cat([each.labels[:, -1] for each in right])
         if len(ids.unique()) > 2 and len(ids) > 4 and ids.equal(labels):
             cause = "roll() wraps round. Ignore the last label."
-            raise Broken("each row's last label is its own first token", seen[0].scoring.location, cause=cause)
+            raise Broken("each row's last label is its own first token", seen[0].scoring.loss.location, cause=cause)
         return "they are shifted once"
     if aligned:
         raise batches.mislabelled(*aligned[0])
     if all(map(batches.are_scrambled, seen)):
         cause = "the logits and the labels are flattened in different orders."
-        raise Broken("the right labels go to the wrong positions", seen[0].scoring.location, cause=cause)
+        raise Broken("the right labels go to the wrong positions", seen[0].scoring.loss.location, cause=cause)
     raise NotChecked("the labels are not the model's own input, moved along")
 
 
@@ -132,7 +132,7 @@ def padding_carries_no_loss(run: Run, model: nn.Module) -> str:
     seen = batches.scored(run)
     if not (rows := [alignment for batch in seen if (alignment := batch.alignment or batches.likeliest(batch))]):
         raise NotChecked("the labels could not be laid out in rows")
-    loss = (seen[0].scoring.losses or [seen[0].scoring.total])[0]
+    loss = seen[0].scoring.loss
     if (pad := batches.scored_padding(rows)) is not None:
         ignores_another = loss.kwargs.get("ignore_index", -100) != -100
         message, cause = f"labels that are padding, id {pad}, count in the loss", f"the loss lacks ignore_index={pad}."

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .. import guesses
 from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, state_given
-from ..operations import Location, caller, is_torchs, module_in, tensors_in, users_frame
+from ..operations import Location, base_of, caller, is_torchs, module_in, tensors_in, users_frame
 from .alignment import as_ids
 from .loops import METER
 from .run import Draw, Prediction, Run, has_dropout
@@ -69,7 +69,7 @@ class Aftermath:
         """Of one of these weights: the trained model, or another like it, as is built to load a checkpoint into."""
         if self.modules_seen != len(self.built):
             self.modules_seen, self.twins = len(self.built), self._twins()
-        found = (self.twins.get(x if x._base is None else x._base) for x in given)
+        found = (self.twins.get(base_of(x)) for x in given)
         return next((twin[0] for twin in found if twin and (twin[1] or not is_head)), None)
 
     def _twins(self) -> dict[Tensor, tuple[nn.Module, bool]]:

@@ -57,7 +57,7 @@ class Metered(ast.NodeTransformer):
         return node
 
 
-def is_the_users(file: str) -> bool:
+def is_the_users_code(file: str) -> bool:
     libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), str(Path(__file__).parents[2])]
     path = Path(file)
     return "site-packages" not in path.parts and not any(map(path.is_relative_to, libraries))
@@ -69,7 +69,7 @@ def imports_metered(*folders: Path) -> Iterator[None]:
     execute = SourceFileLoader.exec_module
 
     def metered(loader: SourceFileLoader, module: ModuleType) -> None:
-        if not (any(map(Path(loader.path).is_relative_to, folders)) and is_the_users(loader.path)):
+        if not (any(map(Path(loader.path).is_relative_to, folders)) and is_the_users_code(loader.path)):
             return execute(loader, module)
         tree = Metered().visit(ast.parse(loader.get_data(loader.path), loader.path))
         vars(module)[NAME] = METER

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from . import fence
-from .loops import METER, is_the_users
+from .loops import METER, is_the_users_code
 
 # These write no file behind Python's back, other than by the functions that redirection.py replaces.
 HARMLESS = {"torch", "numpy", "matplotlib", "tqdm", "einops", "tiktoken", "tokenizers", "transformers", "safetensors"}
@@ -41,4 +41,4 @@ def can_finish_harmlessly() -> bool:
     """Without the kernel's fence, an unknown library could save this model over the user's trained one."""
     specs = (find_spec(name) for name in METER.imported - HARMLESS - sys.stdlib_module_names - {"__main__"})
     places = (place for spec in specs if spec for place in spec.submodule_search_locations or [spec.origin or ""])
-    return bool(fence.version()) or all(map(is_the_users, places))
+    return bool(fence.version()) or all(map(is_the_users_code, places))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..crash import Crash
-from ..operations import Location, Operation, tensors_in
+from ..operations import Location, Operation, base_of, tensors_in
 from .alignment import Alignment
 from .invocations import Invocation
 from .scoring import Scoring
@@ -34,7 +34,7 @@ class Batch:
     def head_and_tables(self) -> list[Tensor]:
         """The output layer's matrix, and then the table of the ids that it goes on from, if it has one."""
         head = self.scoring.heads[-1]
-        bases = (x if x._base is None else x._base for x in tensors_in((head.args, head.kwargs)))
+        bases = map(base_of, tensors_in((head.args, head.kwargs)))
         matrices: list[Tensor] = [
             x for x in bases if isinstance(x, nn.Parameter) and x.dim() == 2 and self.scoring.classes in x.shape
         ]

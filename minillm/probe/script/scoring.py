@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..graph import PROJECTIONS, RECURRENT
-from ..operations import REARRANGING, Location, Operation
+from ..operations import REARRANGING, Operation
 
 LOSSES = {"cross_entropy", "nll_loss"}
 UNSCORED = -1
@@ -62,8 +62,9 @@ class Scoring:
         return _classes_last(self.heads[-1]).size(-1)
 
     @property
-    def location(self) -> Location | None:
-        return (self.losses or [self.total])[0].location
+    def loss(self) -> Operation:
+        """The first, or the last step of one that is written by hand."""
+        return self.losses[0] if self.losses else self.total
 
     def taught(self) -> Tensor:
         labels = torch.cat([each.flatten() for each in self.labels])

@@ -29,6 +29,7 @@ STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full
 SECONDS = 2  # after the second step
 LONGEST_ACCUMULATION, LONGEST_PASS = 260, 200_000  # backward passes; operations
 CALLS_A_LOOP, LATE_PASSES = 8, 4  # after the watch: of the model; backward passes, if no loop of the user's ends them
+TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 
 
@@ -113,9 +114,7 @@ class Watcher(TorchFunctionMode):
                 return
             is_evaluating = steps and count >= 2 and len(run.events) == events and run is self.run
             if run.steps >= steps + STEPS_AN_EPOCH or is_evaluating:
-                if steps and not (
-                    is_evaluating or self.aftermath
-                ):  # the second epoch has shown all that the rest would
+                if steps and not is_evaluating and not self.aftermath:  # the second epoch has shown all there is
                     self.enough()
                 return
             yield batch
@@ -180,10 +179,10 @@ class Watcher(TorchFunctionMode):
     def _before_backward(self, loss: Tensor, location: Location | None) -> None:
         nodes = nodes_behind([loss])
         reached = leaves_among(nodes)
-        METER.work += CALLS_A_LOOP + 1
+        METER.work += TRAINING_WORK
         self.run.predictions = self.run.settled_predictions
-        is_another = self.run.start and reached.isdisjoint(self.run.start)
-        if (self.may_be_another_model or is_another) if self.aftermath else (self.may_be_another_model and is_another):
+        signs = self.may_be_another_model, self.run.start and reached.isdisjoint(self.run.start)
+        if all(signs) or (self.aftermath and any(signs)):  # once the watch is over, either shows a new training
             self.restart()
         elif self.aftermath:
             self.late_passes += 1
@@ -224,7 +223,7 @@ class Watcher(TorchFunctionMode):
             held = {weight for group in optimizer.param_groups for weight in group["params"]}
             moves = any(group.get("lr") != 0 for group in optimizer.param_groups)
             self._updated(held, caller(sys._getframe(2)), any(map(_has_gradient, held)), moves)
-        METER.work += CALLS_A_LOOP + 1
+        METER.work += TRAINING_WORK
         if self.run.steps > STEPS_WITH_DROPOUT:  # none of them had a backward pass
             self.enough()
 
