@@ -77,7 +77,7 @@ def test_the_output_layer_and_the_token_table_are_one_tied_weight(dimensions):
 
     model = parts.DecoderLM(V, E, heads, L, P, 0.1)
 
-    tables = [name for name, weight in model.named_parameters() if V in weight.shape and E in weight.shape]
+    tables = [name for name, weight in model.named_parameters() if weight.numel() == V * E]
     assert len(tables) == 1, f"saw the tables {tables}, should be one parameter"
 
 

@@ -12,6 +12,7 @@ from itertools import product
 import torch
 
 from .expect import assert_close
+from .storage import storage_of
 
 GRU_TILE = 5
 WITH_NORMS = 3e-3  # a tolerance that leaves room for another epsilon
@@ -70,9 +71,9 @@ class Planted:
 
 
 @torch.no_grad()
-def plant(module, w):
-    for weight in module.parameters():
-        weight.copy_(w(*weight.shape or (1,)).view_as(weight).float())
+def plant(module, storage, w):
+    for each in storage:
+        each.weight.copy_(each.holding(w).float())
     module.planted = w
 
 
@@ -89,9 +90,10 @@ def in_the_form_of(saw, should_be):
 def assert_computes(module, formula, w, *inputs, within=1e-4):
     """With planted weights, the module gives `formula(w, *inputs)`. Returns w, in the module's own conventions."""
     __tracebackhide__ = True
+    storage = storage_of(module, inputs)
 
     def compare(w):
-        plant(module, w)
+        plant(module, storage, w)
         saw = module(*inputs)
         with torch.no_grad():
             assert_close(saw, in_the_form_of(saw, formula(w, *on_cpu(inputs))), within)
@@ -112,6 +114,7 @@ def assert_learns_like(module, formula, w, *inputs):
     module.train()(*(x[:, :2].contiguous() for x in inputs))  # an earlier call must leave nothing behind
     idle = _idle_weights(module, inputs)
     assert not idle, f"saw no gradient in all or part of {', '.join(idle[:4])}, should reach every weight"
+    storage = storage_of(module, inputs)
     w = assert_computes(module, formula, w, *inputs, within=WITH_NORMS)
     floats = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     weights = list(module.parameters())
@@ -120,8 +123,8 @@ def assert_learns_like(module, formula, w, *inputs):
 
     by_module = _gradients((saw.cpu() * direction).sum(), floats + weights)
     # A planted number stands in many places, and its gradient is the sum of theirs.
-    places = zip(weights, on_cpu(by_module[len(floats) :]), strict=True)
-    by_number = _gradients(sum((w(*weight.shape) * gradient).sum() for weight, gradient in places), w.numbers)
+    places = zip(storage, on_cpu(by_module[len(floats) :]), strict=True)
+    by_number = _gradients(sum((each.holding(w) * gradient).sum() for each, gradient in places), w.numbers)
     by_formula = _gradients((should_be * direction).sum(), floats + w.numbers)
 
     for index, pair in enumerate(zip([*by_module[: len(floats)], *by_number], by_formula, strict=True)):

@@ -74,6 +74,36 @@ def test_a_right_solution_passes_in_any_style(style, folder):
     assert grade(solution(style))[:2] == (0, dict.fromkeys(SHEET, "right"))
 
 
+STORED = {
+    "flat": {
+        "self.mix = random_parameter(width, width)": "self.mix = random_parameter(width * width)",
+        "@ self.mix": "@ self.mix.view(x.size(-1), -1)",
+        "self.table = random_parameter(vocab_size, width)": "self.table = random_parameter(vocab_size * width)",
+        "x = self.table[ids]": "table = self.table.reshape(len(self.offset), -1)\n        x = table[ids]",
+        "self.table.T": "table.T",
+    },
+    "in one buffer": {
+        "self.up = random_parameter(width, 4 * width)": "self.both = random_parameter(4 * width * (width + 1))",
+        "self.up_bias = nn.Parameter(torch.zeros(4 * width))": "self.cut = 4 * width",
+        "self.up + self.up_bias": "self.both[self.cut :].view(-1, self.cut) + self.both[: self.cut]",
+    },
+    "as a logarithm": {"* gain +": "* gain.exp() +"},
+    "before a softplus": {"* gain +": "* (nn.functional.softplus(gain) / math.log(2)) +"},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", STORED)
+def test_a_weight_may_be_stored_in_another_form_and_a_mistake_still_shows(form, folder):
+    text, pieces = solution("by_hand"), TRANSFORMER[-4:]
+    for usual, other in STORED[form].items():
+        assert text.count(usual) == 1
+        text = text.replace(usual, other)
+
+    assert grade(text, only=pieces)[0] == 0
+    assert grade(text.replace("centred.square()", "x.square()"), only=pieces)[1]["Block"] == "wrong"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_fails_in_its_own_piece_and_no_other(name, folder):

@@ -1,0 +1,69 @@
+"""How a module stores its weights: a matrix may be kept flat, and a gain as its logarithm.
+
+One call shows what is done to each vector before it meets the input. Planting then works backwards from that.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+
+from minillm.probe.operations import Recording, base_of, tensors_in
+
+CUTTING = {"getitem", "split", "chunk", "narrow"}
+SHAPING = {"view", "reshape", "unflatten"}
+BENDING = {"exp", "exp2", "softplus", "sigmoid", "square", "pow", "abs"}
+
+
+@dataclass
+class Storage:
+    weight: torch.Tensor
+    views: list  # of a vector: its pieces, in the shapes in which they are used
+    steps: list  # the operations that turn it into a positive gain, if any do
+
+    def holding(self, w):
+        """The values under which the module uses w's numbers. A gradient passes to those."""
+        values = w(*self.weight.shape or (1,)).flatten()
+        for view in self.views:
+            offset = view.storage_offset() - self.weight.storage_offset()
+            places = torch.arange(len(values)).as_strided(view.shape, view.stride(), offset)
+            values = values.index_put((places,), w(*view.shape))
+        values = values.view(self.weight.shape)
+        return self._solved_for(1 + values) if self.steps else values  # as under `gain_offset`, which is positive
+
+    def _solved_for(self, gain):
+        """By Newton's method. Its last step gives the derivative too."""
+        stored = torch.ones_like(gain)
+        for _ in range(20):
+            stored = stored.detach().requires_grad_()
+            with torch.enable_grad():
+                used = reduce(lambda x, step: step.again(lambda _: x), self.steps, stored)
+                [slope] = torch.autograd.grad(used.sum(), stored)
+            stored = stored.detach() + (gain - used.detach()) / slope
+        return stored
+
+
+def storage_of(module, inputs):
+    """For each of its parameters."""
+    weights = list(module.parameters())
+    with torch.no_grad(), Recording(inputs[0], values=False) as recording:
+        module(*(x.clone() for x in inputs))
+    vectors = {weight for weight in weights if weight.squeeze().dim() == 1}
+    uses = [recording.operations if weight in vectors else [] for weight in weights]
+    return [
+        Storage(weight, _views(weight, ops), _steps(weight, ops)) for weight, ops in zip(weights, uses, strict=True)
+    ]
+
+
+def _views(weight, operations):
+    taken = (op for op in operations if op.name in CUTTING | SHAPING and op.args and op.args[0].squeeze().dim() == 1)
+    return [x for op in taken for x in op.outputs if base_of(x) is weight and x.numel() > 1]
+
+
+def _steps(weight, operations):
+    steps, latest = [], weight
+    for operation in operations:
+        given = list(tensors_in((operation.args, operation.kwargs)))
+        if len(given) == 1 and given[0] is latest and operation.outputs[0].shape == weight.shape:
+            steps, latest = [*steps, operation], operation.outputs[0]
+    return steps if any(step.name in BENDING for step in steps) else []
