@@ -1,10 +1,11 @@
 """What the checker found, as data and as plain text."""
 
 import textwrap
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 WIDTH = 80
+GRAVITY = {"fail": 2, "warn": 1}
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,18 @@ class Result:
     crashed: bool = False  # it is not checked because the model raised
     module: str | None = None  # the one that was running at `location`
     line: str | None = None  # the source there
+    others: tuple["Result", ...] = ()  # further findings of the same law, none graver
+
+    @classmethod
+    def of(cls, results: list["Result"]) -> "Result":
+        """The gravest finding, with the others. Without any, the first result."""
+        each = [replace(one, others=()) for result in results for one in (result, *result.others)]
+        first, *rest = sorted(each, key=lambda result: -GRAVITY.get(result.verdict, 0))
+        return replace(first, others=tuple(result for result in rest if result.is_a_finding))
+
+    @property
+    def is_a_finding(self) -> bool:
+        return self.verdict in GRAVITY
 
     @property
     def ok(self) -> bool:
@@ -38,7 +51,7 @@ class Result:
             parts.append(_wrapped(f"Usual cause: {self.cause}"))
         if self.snippet:
             parts += ["  To reproduce:", textwrap.indent(self.snippet, "      ")]
-        return "\n".join(filter(None, parts))
+        return "\n\n".join(["\n".join(filter(None, parts)), *map(str, self.others)])
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from ..probe import sublayers, weights
 from ..probe.graph import RECURRENT, Graph
+from ..probe.operations import Operation
+from ..probe.state import is_weight
 from ..probe.sublayers import Attention
 from .law import NotChecked
 from .subject import Subject
@@ -57,6 +59,23 @@ class Anatomy:
         inputs = {each: map(graph.given, sublayers.entrances(graph, each)) for each in found}
         return [each for each, given in inputs.items() if all(sublayers.is_steady(x, self.length) for x in given)]
 
+    @cached_property
+    def sum_with_positions(self) -> Operation | None:
+        """Where something that is no activation is first added, so that a repeated token's positions differ."""
+        graph, first = self.graph, next(filter(self.is_among_the_ids, self.attentions), None)
+        if first is None or first in self.steady:
+            return None
+        sums = (op for op in graph.before(sublayers.entrances(graph, first)) if "add" in op.name and op.reads_input)
+        return next((total for total in sums if len(graph.inputs(total)) == 1 and not graph.is_norm(total)), None)
+
+    @property
+    def learns_a_table_of_positions(self) -> bool:
+        if not (total := self.sum_with_positions):
+            return False
+        tables = (parent for parent in total.parents if parent not in self.graph.inputs(total))
+        given = [x for op in (total, *(op for table in tables for op in table.ancestors(bool))) for x in op.inputs]
+        return any(is_weight(x) and x.requires_grad for x in given)
+
 
 def by_distance(attention: Attention) -> Tensor:
     """Each score less that of the query for its own key; NaN where it is masked."""
@@ -87,7 +106,7 @@ def _norm_placement(anatomy: Anatomy, attention: Attention) -> str:
     graph = anatomy.graph
     later = (operation for operation in graph.operations if operation.index > attention.mixing.index)
     total = next((op for op in later if op in graph.sums), None)
-    if total and all(map(graph.is_norm, graph.users[total])):
+    if total and graph.is_normalised(total):
         return "post-norm "
     return "pre-norm " if any(map(graph.is_norm, graph.before([attention.mixing]))) else ""
 
@@ -96,12 +115,6 @@ def _positions(anatomy: Anatomy, attention: Attention) -> str:
     if attention in anatomy.steady:
         varies = any(by_distance(each).nan_to_num().abs().max() > 1e-3 for each in anatomy.steady)
         return "rotary or relative positions" if varies else "no positions"
-    graph = anatomy.graph
-    for total in graph.before(sublayers.entrances(graph, attention)):
-        if "add" in total.name and total.reads_input and len(graph.inputs(total)) == 1 and not graph.is_norm(total):
-            added = [
-                op for parent in total.parents if parent not in graph.inputs(total) for op in parent.ancestors(bool)
-            ]
-            is_learned = any(weights.leaves_used(operation) for operation in [total, *added])
-            return "learned positions" if is_learned else "fixed positions"
-    return "other positions"
+    if not anatomy.sum_with_positions:
+        return "other positions"
+    return "learned positions" if anatomy.learns_a_table_of_positions else "fixed positions"

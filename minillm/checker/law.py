@@ -1,7 +1,10 @@
-"""How a law ends. It returns what it saw hold, or raises one of these."""
+"""How a law ends. It returns what it saw hold, or raises one of these.
+
+A finding that no other fault could explain is yielded instead, and the law goes on.
+"""
 
 import linecache
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -49,34 +52,47 @@ class NotChecked(Verdict):
     verdict = "not checked"
 
 
+Findings = Generator[Verdict, None, str]
+
+
+def _outcome(name: str, test: Callable[[], str | Findings], model: nn.Module, root: Callable[[], str | None]) -> Result:
+    """`root` names a failed law that explains what this one raises."""
+    found = []
+    try:
+        outcome = test()
+        while not isinstance(outcome, str):
+            found.append(next(outcome).result(name, model))
+        ending = Result(name, "pass", outcome)
+    except StopIteration as stop:
+        ending = Result(name, "pass", stop.value)
+    except Verdict as verdict:
+        ending = verdict.result(name, model)
+        if ending.is_a_finding and (cause := root()):
+            ending = Result(name, "not checked", f"it cannot hold until {cause} does")
+    return Result.of([ending, *found])
+
+
 @dataclass(frozen=True)
 class Law:
     name: str
-    test: Callable[["Subject"], str]
+    test: Callable[["Subject"], str | Findings]
     follows_from: tuple[str, ...]
 
     def judge(self, model: "Subject") -> Result:
         if self.name not in model.results:
-            result = self._run(model)
-            if result.verdict in ("fail", "warn"):
-                roots = (LAWS[name].judge(model) for name in self.follows_from)
-                if root := next(
-                    (r for r in roots if r.verdict == "fail" or (r.law, r.verdict) == ("causal", "warn")), None
-                ):
-                    result = Result(self.name, "not checked", f"it cannot hold until {root.law} does")
+            try:
+                model.doubt = 0.0
+                model.set()
+                result = _outcome(self.name, lambda: self.test(model), model.module, lambda: self._root(model))
+            except Crash as crash:
+                prevented = NotChecked(f"the model raised {crash}{model.conditions()}", crash.location)
+                result = replace(prevented.result(self.name, model.module), crashed=True)
             model.results[self.name] = result
         return model.results[self.name]
 
-    def _run(self, model: "Subject") -> Result:
-        try:
-            model.doubt = 0.0
-            model.set()
-            return Result(self.name, "pass", self.test(model))
-        except Verdict as ending:
-            return ending.result(self.name, model.module)
-        except Crash as crash:
-            prevented = NotChecked(f"the model raised {crash}{model.conditions()}", crash.location)
-            return replace(prevented.result(self.name, model.module), crashed=True)
+    def _root(self, model: "Subject") -> str | None:
+        roots = (LAWS[name].judge(model) for name in self.follows_from)
+        return next((r.law for r in roots if r.verdict == "fail" or (r.law, r.verdict) == ("causal", "warn")), None)
 
 
 LAWS: dict[str, Law] = {}
@@ -88,7 +104,7 @@ def law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
     One fault gets one failure: if a law in `follows_from` fails too, that one is reported and this one is not.
     """
 
-    def register(test: Callable[["Subject"], str]) -> Callable:
+    def register(test: Callable[["Subject"], str | Findings]) -> Callable:
         LAWS[name] = Law(name, test, follows_from)
         return test
 
@@ -98,16 +114,12 @@ def law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
 @dataclass(frozen=True)
 class StepLaw:
     name: str
-    test: Callable[["Run", nn.Module], str]
+    test: Callable[["Run", nn.Module], str | Findings]
     follows_from: tuple[str, ...]  # laws of the model
 
     def judge(self, run: "Run", model: nn.Module, known: dict[str, Result]) -> Result:
-        try:
-            return Result(self.name, "pass", self.test(run, model))
-        except Verdict as ending:
-            result = ending.result(self.name, model)
-        root = next((name for name in self.follows_from if name in known and known[name].verdict == "fail"), None)
-        return Result(self.name, "not checked", f"it cannot hold until {root} does") if root else result
+        roots = (name for name in self.follows_from if name in known and known[name].verdict == "fail")
+        return _outcome(self.name, lambda: self.test(run, model), model, lambda: next(roots, None))
 
 
 STEP_LAWS: dict[str, StepLaw] = {}
@@ -116,7 +128,7 @@ STEP_LAWS: dict[str, StepLaw] = {}
 def step_law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
     """A law on what was seen of a script. One with the name of a model's law takes its place."""
 
-    def register(test: Callable[["Run", nn.Module], str]) -> Callable:
+    def register(test: Callable[["Run", nn.Module], str | Findings]) -> Callable:
         STEP_LAWS[name] = StepLaw(name, test, follows_from)
         return test
 

@@ -27,9 +27,10 @@ from ..probe.crash import Crash, one_line
 from ..probe.loading import classes_in
 from ..probe.script.fence import allow_writing_only_in
 from ..probe.script.hurry import WithoutGpu, evaluations_shortened
-from ..probe.script.loops import imports_metered
-from ..probe.script.offline import GivenUp, can_finish_harmlessly, go_offline
-from ..probe.script.redirection import cache_folders, files_kept
+from ..probe.script.keeping import cache_folders, files_kept
+from ..probe.script.meter import METER
+from ..probe.script.offline import GivenUp, go_offline
+from ..probe.script.rewriting import imports_rewritten
 from ..probe.script.source import Statement, module_for, place_of, statements_of, trains_another_model
 from ..probe.script.watcher import Watcher
 from ..probe.state import seed_everything
@@ -67,13 +68,15 @@ class Script:
                     self.error = self.error or f"{place_of(error, self.path)}: it raised {one_line(error)}"
                     if len(watcher.run.events) > events and not self.trainings:  # later, ending its loops may do it
                         watcher.run.crash = Crash(error)
+                    elif watcher.aftermath:
+                        watcher.run.later_errors.append(error)
                 is_over = isinstance(error, SystemExit) or not (self.trainings or watcher.runs[1:])
                 if self.path.suffix != ".ipynb" and is_over:
                     return
             watcher.next_statement()
             if watcher.run.steps > 1 and not watcher.aftermath:
                 self._enough()
-        watcher.run.is_complete = True
+        watcher.run.is_complete = watcher.run.has_ended = True
 
     def _trains_again(self) -> bool:
         return trains_another_model(self.statements, self.done)
@@ -118,14 +121,15 @@ class Script:
     def _may_go_on(self) -> bool:
         if self.has_ended or self.watcher.aftermath or not self.watcher.run.steps:
             return False
-        has_new_model = self._check_the_runs()
+        start, has_new_model = time.monotonic(), self._check_the_runs()
+        self.limit += time.monotonic() - start  # the limit is on the script's own time
         if self.end == math.inf and self._trains_again():
             for each in self.trainings:
                 each.is_superseded = True
         elif has_new_model or self.end == math.inf:
             self.end = time.monotonic() + AFTERWARDS
             go_offline()
-        return time.monotonic() < min(self.limit, self.end) and (self.end == math.inf or can_finish_harmlessly())
+        return time.monotonic() < min(self.limit, self.end)
 
     def _check_the_runs(self) -> bool:
         """Those that are new, and whether any had a new kind of model. A lone backward pass is no training."""
@@ -171,9 +175,10 @@ def main(scratch: str, seconds: str, file: str, *arguments: str) -> None:
     with suppress(ImportError):
         import numpy.random  # noqa: F401 (so that it is seeded too)
     seed_everything(0, torch.device("cpu"))
+    METER.always_teaches = True
     with ExitStack() as stack:
         stack.enter_context(files_kept(Path(scratch), path, Path.cwd()))
-        stack.enter_context(imports_metered(path.resolve().parent, Path.cwd()))
+        stack.enter_context(imports_rewritten(path.resolve().parent, Path.cwd()))
         allow_writing_only_in([Path(scratch), *cache_folders(path, Path.cwd())])
         threading.Thread(target=script.supervise, daemon=True).start()
         for name in WithoutGpu.IDLE if isinstance(script.stay_on_cpu, WithoutGpu) else ():

@@ -227,8 +227,8 @@ class Subject:
         first = call.sources(ids)[0]
         for source in (first, first.roll(1).masked_fill(first.roll(1) == first, first.max())):
             sources = call.sources(ids)
-            sources[len(ids) // 2] = source
-            yield self.logits_given(ids, sources).roll(len(ids) // 2, 0)  # which puts that row last
+            sources[middle := len(ids) // 2] = source
+            yield self.logits_given(ids, sources).roll(-1 - middle, 0)  # which puts that row last
 
     def member(self, path: str) -> Any:
         return dict(members(self.module))[path]

@@ -17,14 +17,14 @@ from ..probe.script.invocations import Invocation
 from ..probe.script.program import Program
 from ..probe.script.replay import Replay
 from ..probe.script.run import Run
-from ..report import Report, Result
+from ..probe.weights import defined_at
+from ..report import GRAVITY, Report, Result
 from . import judged
 from .diagnosis.batches import seen_in
-from .law import NotChecked
+from .diagnosis.weights import some
+from .law import Doubtful, NotChecked
 from .laws import LAWS, STEP_LAWS
 from .subject import Subject
-
-GRAVITY = {"warn": 1, "fail": 2}
 
 
 def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
@@ -70,10 +70,11 @@ def report_on(trainings: list[Trained]) -> Report:
     results = main.results()
     for number, other in enumerate(trainings, start=1):
         for name, result in other.results().items() if other is not main else ():
-            verdict = "warn" if other.is_superseded and result.verdict == "fail" else result.verdict
-            if GRAVITY.get(verdict, 0) > GRAVITY.get(results[name].verdict, 0):
-                message = f"in training {number}, {result.message}"
-                results[name] = replace(result, verdict=verdict, message=message, snippet=None)
+            for found in (result, *result.others):
+                found = replace(found, verdict="warn") if other.is_superseded and found.is_a_finding else found
+                if GRAVITY.get(found.verdict, 0) > GRAVITY.get(results[name].verdict, 0):
+                    found = replace(found, message=f"in training {number}, {found.message}", snippet=None, others=())
+                    results[name] = Result.of([found, results[name]])
     which = f"training {trainings.index(main) + 1} of {len(trainings)}; " if trainings[1:] else ""
     inferred = f"{which}from its first training steps, {report.inferred}"
     return replace(report, inferred=inferred, results=tuple(results.values()))
@@ -86,7 +87,9 @@ def _classes(model: nn.Module) -> set[type]:
 def owners_of(run: Run, built: list[nn.Module]) -> list[nn.Module]:
     held = {weight for optimizer in run.optimizers for group in optimizer.param_groups for weight in group["params"]}
     trained = run.start.keys() or held
-    return outermost([module for module in built if not trained.isdisjoint(module.parameters())])
+    owners = outermost([module for module in built if not trained.isdisjoint(module.parameters())])
+    shares = {owner: trained & set(owner.parameters()) for owner in owners}  # a model may keep a part of another
+    return [owner for owner in owners if not any(shares[owner] < share for share in shares.values())]
 
 
 def _check_model(run: Run, model: nn.Module, names: dict[str, Any]) -> Report:
@@ -102,6 +105,9 @@ def _check_model(run: Run, model: nn.Module, names: dict[str, Any]) -> Report:
     results = {name: NotChecked("the model could not be called on other ids").result(name, None) for name in LAWS}
     if run.batches and _goes_step_by_step(Program(run.batches[-1])):
         results["causal"] = Result("causal", "pass", "each step's logits are there before the next token is read")
+    if run.start and (idle := [name for name, w in model.named_parameters() if w.requires_grad and w not in run.start]):
+        unreached = Doubtful(f"no step's gradient reached {some(idle)}", defined_at(model, idle[0]))
+        results["gradients"] = unreached.result("gradients", model)
     return Report(
         type(model).__name__, ": ".join(["no call that can be repeated", *causes[:1]]) + ".", tuple(results.values())
     )
@@ -119,7 +125,8 @@ def _adapters(run: Run, model: nn.Module) -> Iterator[tuple[Adapter, Replay | No
         return
     program = max(map(Program, reversed(run.batches)), key=lambda each: each.clarity)
     source = None if program.source is None else program.by_rows(program.source)[program.row]
-    calls = [each for each in program.batch.invocations if each.method == "forward" and _holds_all(each, run)]
+    wholes = _holders_of_all(run, {each.module for each in program.batch.invocations})
+    calls = [each for each in program.batch.invocations if each.method == "forward" and each.module in wholes]
     whole = next((each for each in calls if each in program.ends), calls[0] if calls else None)
     if whole and all(map(whole.ran, program.batch.scoring.heads)) and _is_guessed(whole):
         given = list(whole.arguments.values())[:2]
@@ -134,10 +141,11 @@ def _adapters(run: Run, model: nn.Module) -> Iterator[tuple[Adapter, Replay | No
         yield Adapter(whole.module if whole else model, **call, context=context), replay
 
 
-def _holds_all(invocation: Invocation, run: Run) -> bool:
-    """Of the weights that learn, those that any module holds."""
-    outer = (each.module for each in run.batches[-1].invocations if not each.parent)
-    return {w for module in outer for w in module.parameters() if w in run.start} <= set(invocation.module.parameters())
+def _holders_of_all(run: Run, modules: set[nn.Module]) -> set[nn.Module]:
+    """Those with every weight that learns, and that any module holds."""
+    outer = {each.module for each in run.batches[-1].invocations if not each.parent}
+    learning = {weight for module in outer for weight in module.parameters() if weight in run.start}
+    return {module for module in modules if learning <= set(module.parameters())}
 
 
 def _is_guessed(invocation: Invocation) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .graph import FUSED_ATTENTION, PRODUCTS, PROJECTIONS
 from .guesses import WEAK_FILL
-from .operations import REARRANGING, Operation, tensors_in
+from .operations import REARRANGING, Operation
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def scales(operations: list[Operation], length: int) -> Iterator[Scale]:
             width = operation.args[3] // operation.args[4]
             yield Scale(width**-0.5, width, operation.location)
         elif operation.name == "scaled_dot_product_attention":
-            width = next(tensors_in((operation.args, operation.kwargs))).size(-1)
+            width = operation.inputs[0].size(-1)
             yield _scale(operation, operation.kwargs.get("scale") or width**-0.5, width, operation.location)
         elif is_softmax(operation) and operation.outputs[0].shape.count(length) >= 2:
             product, factor, location = _back_to_a_product(operation)
@@ -83,6 +83,6 @@ def weak_fill(operations: list[Operation], length: int) -> tuple[float, Operatio
 
     for operation in operations:
         if operation.name in {"softmax", "exp", *FUSED_ATTENTION}:
-            for value in filter(None, map(fill, tensors_in((operation.args, operation.kwargs)))):
+            for value in filter(None, map(fill, operation.inputs)):
                 return value, operation.ancestors(lambda parent: any(map(fill, parent.values)))[0]
     return None

@@ -73,7 +73,7 @@ class Graph:
 
     def is_projection(self, operation: Operation) -> bool:
         """A product of one activation with weights."""
-        matrices = [x for x in tensors_in((operation.args, operation.kwargs)) if x.dim() > 1]
+        matrices = [x for x in operation.inputs if x.dim() > 1]
         reads = [x for x in matrices if any(x is y for parent in self.inputs(operation) for y in parent.outputs)]
         return operation.name in PROJECTIONS and len(reads) == 1 and len(matrices) > 1
 
@@ -108,6 +108,10 @@ class Graph:
 
     def is_norm(self, operation: Operation) -> bool:
         return operation.name in FUSED_NORMS or operation.module in self.written_norms
+
+    def is_normalised(self, operation: Operation) -> bool:
+        """Whether only norms read it, as they do a post-norm block's sum."""
+        return bool(self.users[operation]) and all(map(self.is_norm, self.users[operation]))
 
     @cached_property
     def sums(self) -> set[Operation]:

@@ -54,6 +54,21 @@ TIE_SETTING = re.compile(r"(.*_)?(tied?|tying)(_.*)?")
 # Source code
 TYING_LINE = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"
 BATCH_AXIS, TIME_AXIS = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
+SAVES_WEIGHTS, SAVES_MORE = r"torch\.save\(\s*[\w.]+\.state_dict\(\)", r"dumps?\(|np\.save"
+PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+")
+TOSS = re.compile(r"[\w.]*(random|rand|uniform)\((1|0, 1)?\)(\.item\(\))?")
+TEACHING = re.compile(r"teach|taught|forc|\btfr?\b|tf_ratio", re.I)
+
+# A script's variables. Each pattern must match the whole of a path, such as `data.val_set`.
+SPLIT = re.compile(r"split\w*|(data_?)?(mode|set|type)|which|phase|subset")
+_PART = r"(.*[._])?x?_?({})(_?(data|set|loader|dl|ds|iter|ids|tokens|pairs|x|src|split|tensor|examples|texts?|lines))*"
+HELD_OUT = re.compile(r"(?!.*train_?(and_)?(val|eval|test))" + _PART.format("val|valid|validation|dev|test|eval"), re.I)
+HELD_OUT_BATCH = re.compile(r".*\('(val|valid|validation|dev|test|eval)'\)", re.I)
+HELD_OUT_SCORE = re.compile(r"\b(val|valid|validation|dev|test)[\s_-]*(loss|acc|ppl|perpl)|loss[\s_(]*(val|test)", re.I)
+TRAINING_DATA = re.compile(_PART.format("train|training|tr"), re.I)
+OF_HELD_OUT = re.compile(r"(^|[._])(val|valid|validation|dev|test|eval)(set|data\w*|loader)?[._]", re.I)  # a part of it
+SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]|_\w+|[A-Z]{3,}")
+EPOCHS = re.compile(r"(.*\.)?(n|num|max|total|nb)?_?(train_)?epochs", re.I)
 
 # Values
 BANNED = -1e3  # a logit below it is that of a token that is never allowed
@@ -64,6 +79,7 @@ DOUBTFUL = 1e-4  # without float64, a leak above it is not put down to rounding
 STRAYS = 0.02  # the share of a change that may reach other rows, before a layout is ruled out
 MOST_LABELS = 0.9  # the share of them that must fit a shift
 ONLY_TO_LOG = 1e3  # a limit for clipping that no gradient should reach
+HIGHEST_DROPOUT = 0.75
 SCALE_WITHIN, LOSS_WITHIN = 0.01, 5e-3  # of their usual values
 
 # Effort

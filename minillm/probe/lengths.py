@@ -41,7 +41,8 @@ class Cost:
         squares = sum(result.numel() for result in results if result.shape.count(length) > 1) / length**2
         squares += 4 * sum("attention" in op.name for op in once)  # a fused kernel hides its scores
         fixed = 3e-4 + 1e-5 * len(once) + 4e-10 * weights
-        return cls(fixed, 1e-5 * (loop + 1) + 3e-11 * weights + 1e-9 * numbers, 1.5e-9 * squares)
+        a_weight = 1.5e-10 if loop else 3e-11  # a recurrence reads them all anew for each token
+        return cls(fixed, 1e-5 * (loop + 1) + a_weight * weights + 1e-9 * numbers, 1.5e-9 * squares)
 
 
 def longest_taken(takes: Callable[[int], bool], known: int, hints: list[int], limit: int) -> int:

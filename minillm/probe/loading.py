@@ -20,8 +20,8 @@ from ..errors import InputError
 from .crash import one_line
 from .script.fence import fenced
 from .script.hurry import evaluations_shortened
+from .script.keeping import cache_folders, files_kept
 from .script.offline import GivenUp
-from .script.redirection import cache_folders, files_kept
 from .script.source import module_for, place_of, statements_of
 
 Names = dict[str, Any]

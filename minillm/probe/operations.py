@@ -54,12 +54,16 @@ class Operation:
     def module(self) -> torch.nn.Module | None:
         return self.location.module if self.location else None
 
+    @property
+    def inputs(self) -> list[Tensor]:
+        return list(tensors_in((self.args, self.kwargs)))
+
     def again(self, change: Callable[[Tensor], Tensor]) -> Any:
         """Its result when each tensor among its arguments is changed."""
         return self.function(*with_tensors(self.args, change), **with_tensors(self.kwargs, change))
 
     def uses(self, tensor: Tensor) -> bool:
-        return any(argument is tensor for argument in tensors_in((self.args, self.kwargs)))
+        return any(argument is tensor for argument in self.inputs)
 
     def ancestors(self, through: Callable[["Operation"], bool]) -> list["Operation"]:
         """Itself and all that fed it by way of operations that satisfy `through`, earliest first."""
@@ -138,13 +142,20 @@ def users_frame(frame: FrameType | None) -> FrameType | None:
 
 def caller(frame: FrameType | None) -> Location | None:
     frame = users_frame(frame)
-    if not frame or frame.f_code.co_filename.startswith(_PROBE):
+    if not frame:
         return None
+    if frame.f_code.co_filename.startswith(_PROBE):
+        return frame.f_locals["location"] if frame.f_code is repeated_at.__code__ else None
     location = Location(f"{frame.f_code.co_filename}:{frame.f_lineno}")
     while frame and location.module is None and not frame.f_code.co_filename.startswith(_PROBE):
         location.module = module_in(frame)
         frame = frame.f_back
     return location
+
+
+def repeated_at(location: Location | None, function: Callable, /, *args: Any, **kwargs: Any) -> Any:
+    """An operation of the user's that we run again keeps its line."""
+    return function(*args, **kwargs)
 
 
 def module_in(frame: FrameType) -> torch.nn.Module | None:

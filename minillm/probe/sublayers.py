@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .attention import is_softmax
 from .graph import FUSED_ATTENTION, Graph
-from .operations import REARRANGING, Operation, tensors_in
+from .operations import REARRANGING, Operation
 
 _AFTER_A_SOFTMAX = REARRANGING | {"mul", "div", "truediv", "masked_fill", "tril"}
 
@@ -42,7 +42,7 @@ def is_dot_product(graph: Graph, attention: Attention) -> bool:
 
 
 def _attention(graph: Graph, mixing: Operation) -> Attention | None:
-    operands = list(tensors_in((mixing.args, mixing.kwargs)))
+    operands = mixing.inputs
     if mixing.name == "multi_head_attention_forward":
         shown = mixing.kwargs | {"need_weights": True, "average_attn_weights": False}
         return Attention(mixing, mixing, mixing.function(*mixing.args, **shown)[1], None)

@@ -36,7 +36,7 @@ def leaves_among(nodes: set[Any]) -> set[Tensor]:
 
 
 def leaves_used(operation: Operation) -> set[Tensor]:
-    inputs = list(tensors_in((operation.args, operation.kwargs)))
+    inputs = operation.inputs
     return leaves(inputs) | set(filter(is_weight, inputs))
 
 
@@ -160,7 +160,7 @@ def idle_by_design(model: nn.Module, run: Callable[[], list[Operation]], missing
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_hook(lambda m, _, out: returned[m].extend(tensors_in(out))))
         operations = run()
-    used = {tensor: op for op in operations for tensor in tensors_in((op.args, op.kwargs)) if tensor in missing}
+    used = {tensor: op for op in operations for tensor in op.inputs if tensor in missing}
     idle = {weight for weight, operation in used.items() if not operation.records_gradients}
     for module, outputs in returned.items():
         if any(weight.requires_grad and weight not in missing for weight in module.parameters()):

@@ -8,7 +8,7 @@ from functools import reduce
 
 import torch
 
-from minillm.probe.operations import Recording, base_of, tensors_in
+from minillm.probe.operations import Recording, base_of
 
 CUTTING = {"getitem", "split", "chunk", "narrow"}
 SHAPING = {"view", "reshape", "unflatten"}
@@ -63,7 +63,7 @@ def _views(weight, operations):
 def _steps(weight, operations):
     steps, latest = [], weight
     for operation in operations:
-        given = list(tensors_in((operation.args, operation.kwargs)))
+        given = operation.inputs
         if len(given) == 1 and given[0] is latest and operation.outputs[0].shape == weight.shape:
             steps, latest = [*steps, operation], operation.outputs[0]
     return steps if any(step.name in BENDING for step in steps) else []

@@ -9,6 +9,8 @@ import pytest
 from minillm.cli import main
 from minillm.data import sums
 
+pytest.register_assert_rewrite(f"{__package__}.scripts")
+
 
 @dataclass
 class Outcome:

@@ -55,3 +55,11 @@ def findings(done):
 def passed(done):
     assert (done.status, findings(done)) == (0, {})
     return {each["law"] for each in done.json["results"] if each["verdict"] == "pass"}
+
+
+def assert_one_finding(cli, law, verdict, line, *edits, text=MODEL + LOOP):
+    """After the edits there is this finding and no other, and `line` is a part of the line that it names."""
+    found = findings(cli(script(*edits, text=text)))
+
+    assert {name: (each["verdict"], each["others"]) for name, each in found.items()} == {law: (verdict, [])}
+    assert line in found[law]["line"]

@@ -5,10 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from minillm.probe.script import fence, offline
-from minillm.probe.script.loops import METER
-
-from .scripts import LOOP, MODEL, findings, passed, script
+from .scripts import LOOP, MODEL, assert_one_finding, findings, passed, script
 
 pytestmark = pytest.mark.slow
 
@@ -31,6 +28,7 @@ RIGHT = {
     "a sliding window": ("in prompt]", "in prompt[-3:]]"),
     "drawn without torch": (DRAW, "__import__('random').choices(range(11), chances.tolist())[0]"),
     "drawn among the top k": (CUT, "logits, best = logits.topk(top_k)", DRAW, f"best[{DRAW}]"),
+    "several texts": ("    write(model, 'bcd')", "    for prompt in ['b', 'c', 'd', 'e']: write(model, prompt)"),
     "from a checkpoint": ("    write(model", f"    {RELOADED}.eval()"),
 }
 WRONG = {
@@ -43,6 +41,18 @@ WRONG = {
     "no temperature": ("decoding", "warn", "multinomial", " / temperature", ""),
     "filled with zero": ("decoding", "warn", "multinomial", "-torch.inf", "0"),
     "chances that are dropped": ("decoding", "warn", "softmax", DRAW, "logits.argmax()"),
+    "evenly from the best": (
+        "decoding",
+        "warn",
+        "choice",
+        DRAW,
+        "__import__('random').choice(chances.topk(3)[1].tolist())",
+    ),
+    "drawn without torch or temperature": (
+        *("decoding", "warn", "choices", " / temperature", ""),
+        *(DRAW, "__import__('random').choices(range(11), chances.tolist())[0]"),
+    ),
+    "by a new model": ("decoding", "warn", "model(ids)", "    write(model", "    write(Model(11).eval()"),
     "with dropout": ("mode", "warn", "model(ids)[0", "    write(model", "    write(model.train()"),
     "from a checkpoint, with dropout": ("mode", "warn", "model(ids)[0", "    write(model", f"    {RELOADED}"),
 }
@@ -55,12 +65,7 @@ def test_a_sampler_on_text_that_is_right_passes(case, cli):
 
 @pytest.mark.parametrize("case", WRONG)
 def test_a_fault_in_a_sampler_gets_one_finding_with_its_line(case, cli):
-    law, verdict, line, *edits = WRONG[case]
-
-    found = findings(cli(script(*edits, text=WRITING)))
-
-    assert {name: each["verdict"] for name, each in found.items()} == {law: verdict}
-    assert line in found[law]["line"]
+    assert_one_finding(cli, *WRONG[case], text=WRITING)
 
 
 def test_the_sampler_is_watched_however_long_the_check_of_the_model_took(cli):
@@ -155,9 +160,59 @@ def test_a_barely_trained_model_is_sent_nowhere_even_on_a_connection_that_is_ope
             assert received.read() == b"before"
 
 
-@pytest.mark.parametrize("packages, goes_on", [({"torch", "math"}, True), ({"torch", "hypothesis"}, False)])
-def test_without_the_kernels_fence_a_script_goes_on_only_if_its_libraries_are_known(packages, goes_on, monkeypatch):
-    monkeypatch.setattr(fence, "version", lambda: 0)
-    monkeypatch.setattr(METER, "imported", packages)
+PERIODIC = """
+model, text = Model(11), torch.randint(1, 11, (9000, 4, 8))
+optimizer = torch.optim.SGD(model.parameters())
 
-    assert offline.can_finish_harmlessly() == goes_on
+def scores():
+    model.eval()
+    found = {}
+    for name in ["first", "second"]:
+        found[name] = sum(model(rows).sum().item() for rows in text[:50])
+    model.train()
+    return found
+
+def main():
+    for step, rows in enumerate(text):
+        if step and step % 5000 == 0:
+            print(scores()["second"])
+        optimizer.zero_grad()
+        F.cross_entropy(model(rows[:, :-1]).mT, rows[:, 1:]).backward()
+        optimizer.step()
+        if (step + 1) % 7000 == 0:
+            write(model.eval(), "bcd")
+            model.train(True)
+            torch.save(model.state_dict(), "last.pt")
+main()
+"""
+LATE = {
+    "an evaluation leaves dropout off": ("mode", "fail", "model(rows[:, :-1])", "model.train()", "pass"),
+    "a sample leaves dropout off": ("mode", "fail", "model(rows[:, :-1])", "model.train(True)", "pass"),
+    "an evaluation with dropout": ("mode", "warn", "found[name]", "    model.eval()\n", ""),
+    "a wrong sampler": ("decoding", "fail", "multinomial", "[0, -1]", "[0, 0]"),
+    "a folder that is never made": ("ending", "warn", "torch.save", '"last.pt"', '"runs/last.pt"'),
+    "a misspelt name": ("ending", "warn", "torch.save", "model.state_dict", "modle.state_dict"),
+    "a call that the model does not take": ("ending", "warn", "self.table", "model(rows).sum", "model(rows / 1).sum"),
+}
+
+
+def test_what_a_loop_does_only_after_thousands_of_steps_is_watched_too(cli):
+    assert passed(cli(script(text=MODEL + WRITER + PERIODIC))) >= {"mode", "decoding", "ending"}
+
+
+@pytest.mark.parametrize("case", LATE)
+def test_a_fault_after_thousands_of_steps_gets_one_finding_with_its_line(case, cli):
+    assert_one_finding(cli, *LATE[case], text=MODEL + WRITER + PERIODIC)
+
+
+def test_an_error_that_comes_of_ending_the_loops_early_is_no_finding(cli):
+    late = "        if step == 8000: best = 1\n    print(best, torch.load('step8000.pt'))\nmain()"
+
+    assert "ending" not in passed(cli(script("\nmain()", f"\n{late}", text=MODEL + WRITER + PERIODIC)))
+
+
+def test_a_text_starts_as_those_of_training_did(cli):
+    started = ("torch.randint(1, 11, (400, 8))", "F.pad(torch.randint(1, 11, (400, 7)), (1, 0))")
+
+    assert "decoding" in passed(cli(script(*started, "'bcd'", "'abc'", text=WRITING)))
+    assert "started with token 0" in findings(cli(script(*started, text=WRITING)))["decoding"]["message"]

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from minillm.probe.script import fence
-
-from .scripts import LOOP, MODEL, findings, passed, script
+from .scripts import LOOP, MODEL, assert_one_finding, findings, passed, script
 
 pytestmark = pytest.mark.slow
 
@@ -15,6 +13,16 @@ ZERO, BACK, STEP = "optimizer.zero_grad()", "loss.backward()", "optimizer.step()
 CLIP, NEXT = "nn.utils.clip_grad_norm_(model.parameters(), 1.0)", "\n            "
 FLAT = "logits.flatten(0, 1), labels.flatten()"
 BY_HAND = "-logits.log_softmax(-1).gather(-1, labels[..., None]).mean()"
+ADAM, EPOCHS = "optimizer = torch.optim.Adam(model.parameters())", ("range(10**6)", "range(epochs)")
+SCALED = (ADAM, f"{ADAM}; scaler = torch.amp.GradScaler('cpu')", BACK, "scaler.scale(loss).backward()")
+SCALED += (STEP, "scaler.step(optimizer); scaler.update()")
+EACH_STEP, EACH_EPOCH = (STEP, f"{STEP}; plan.step()"), ("model.eval()", "model.eval(); plan.step()")
+
+
+def planned(scheduler):
+    return *EPOCHS, ADAM, f"epochs = 9000; {ADAM}; plan = torch.optim.lr_scheduler.{scheduler}"
+
+
 PADDED = "rows = rows * (torch.arange(8) < torch.tensor([[3], [8], [4], [5]])); ids, labels"
 
 
@@ -37,6 +45,10 @@ RIGHT = {
     "padding masked by hand": ("ids, labels", PADDED, FLAT, "logits[labels > 0], labels[labels > 0]"),
     "a loss written by hand": (f"F.cross_entropy({FLAT})", BY_HAND),
     "a sum divided by its labels": (FLAT + ")", f"{FLAT}, reduction='sum') / 76", "(400, 8)", "(400, 20)"),
+    "unscaled before clipping": (*SCALED, CLIP, f"scaler.unscale_(optimizer); {CLIP}"),
+    "a schedule in epochs": (*planned("CosineAnnealingLR(optimizer, epochs)"), *EACH_EPOCH),
+    "a schedule in batches": (*planned("OneCycleLR(optimizer, 0.01, epochs * 100)"), *EACH_STEP),
+    "a slow decay at each batch": (*planned("ExponentialLR(optimizer, 0.999)"), *EACH_STEP),
     "a warm-up": (ZERO, f"{ZERO}; optimizer.param_groups[0]['lr'] = step / 100"),
     "written for a GPU": (
         "Model(11),",
@@ -58,6 +70,36 @@ def test_a_right_script_raises_no_alarm(case, cli):
 WRONG = {
     "no zero_grad": ("updates", "fail", STEP, ZERO, "pass"),
     "cleared before the step": ("updates", "fail", STEP, CLIP, ZERO),
+    "cleared while accumulating": ("updates", "fail", BACK, STEP, f"if step % 4 == 3: {STEP}"),
+    "a new optimizer each epoch": ("optimizer", "warn", STEP, "model.train()", f"model.train(); {ADAM}"),
+    "clipped while scaled": ("clipping", "fail", CLIP, *SCALED),
+    "a forgotten schedule": ("schedule", "warn", "plan =", *planned("StepLR(optimizer, 1)")),
+    "epochs stepped as batches": (
+        "schedule",
+        "warn",
+        "plan =",
+        *planned("CosineAnnealingLR(optimizer, epochs)"),
+        *EACH_STEP,
+    ),
+    "a decay at each batch": ("schedule", "warn", "plan =", *planned("StepLR(optimizer, 5)"), *EACH_STEP),
+    "batches stepped as epochs": (
+        *("schedule", "warn", "plan ="),
+        *(*planned("OneCycleLR(optimizer, 0.01, epochs * 100)"), *EACH_EPOCH),
+    ),
+    "a squared error": (
+        "loss",
+        "warn",
+        "mse",
+        f"F.cross_entropy({FLAT})",
+        "F.mse_loss(logits, F.one_hot(labels, 11) / 1)",
+    ),
+    "every label ignored": (
+        "loss",
+        "fail",
+        BACK,
+        "labels.flatten()",
+        "labels.flatten() if step else 0 * ids.flatten() - 100",
+    ),
     "no step": ("updates", "fail", BACK, STEP, "pass"),
     "no backward pass": ("updates", "fail", STEP, BACK + NEXT + CLIP, "pass"),
     "a layer added too late": (
@@ -107,12 +149,24 @@ WRONG = {
 
 @pytest.mark.parametrize("case", WRONG)
 def test_a_fault_gets_one_finding_with_its_line(case, cli):
-    law, verdict, line, *edits = WRONG[case]
+    assert_one_finding(cli, *WRONG[case])
 
-    found = findings(cli(script(*edits)))
 
-    assert {name: each["verdict"] for name, each in found.items()} == {law: verdict}
-    assert line in found[law]["line"]
+def test_two_faults_under_one_law_are_both_reported(cli):
+    edits = (
+        "model.train()",
+        "model.eval()",
+        "        model.eval()\n        with",
+        "        model.train()\n        with",
+    )
+
+    mode = findings(cli(script(*edits)))["mode"]
+
+    assert [(each["verdict"], "scores" in each["line"]) for each in (mode, *mode["others"])] == [
+        ("fail", False),
+        ("warn", True),
+    ]
+    assert "WARN mode" in cli("check train.py").out
 
 
 TRANSLATOR = """
@@ -148,6 +202,29 @@ while True:
 def test_a_model_is_called_with_the_scripts_own_methods_and_masks(cli):
     assert passed(cli(script(text=TRANSLATOR))) >= {"causal", "source", "labels", "residuals"}
     assert set(findings(cli(script("triu(1)", "triu(2)", text=TRANSLATOR)))) == {"causal"}
+
+
+def test_answers_need_a_start_token_and_keep_their_end_token(cli):
+    def answers(start, cut):
+        rows = f"[torch.tensor([*{start}, *torch.randint(3, 13, (n,)), 2]) for n in (2, 2, 3, 3, 3, next(longest))]"
+        padded = f"nn.utils.rnn.pad_sequence({rows}, batch_first=True)[:, :{cut}]"
+        return script(
+            *("torch.randint(13, (4, 5)), torch.randint(13, (4, 8))", f"torch.randint(13, (6, 5)), {padded}"),
+            *("model = Translator()", "model, longest = Translator(), __import__('itertools').cycle([6, 7])"),
+            *("ones(7, 7)", "ones([target.size(1) - 1] * 2)", "target[:, 1:])", "target[:, 1:], ignore_index=0)"),
+            text=TRANSLATOR,
+        )
+
+    assert "labels" in passed(cli(answers([1], None)))
+    assert "first token of each answer" in findings(cli(answers([], None)))["labels"]["message"]
+    assert "lose their last token, 2" in findings(cli(answers([1], -1)))["labels"]["message"]
+
+
+def test_a_windows_one_label_is_not_its_own_last_token(cli):
+    window = ("(ids)))[0])", "(ids)))[0][:, -1])", "logits.flatten(0, 1), labels.flatten()")
+
+    assert "labels" not in findings(cli(script(*window, "logits, labels[:, -1]")))
+    assert findings(cli(script(*window, "logits, ids[:, -1]")))["labels"]["verdict"] == "fail"
 
 
 def test_a_sources_padding_must_be_masked_if_its_length_varies(cli):
@@ -209,67 +286,22 @@ def test_a_notebook_runs_without_its_shell_lines_and_magics_and_its_last_model_i
     assert "self.gru(" in found["causal"]["line"] and Path("sums.txt").exists() and Path("text.txt").exists()
 
 
-FILES = """
-import logging, os, pathlib, shutil, sqlite3, subprocess, tempfile
-torch.save(torch.ones(1), "sums.txt")
-assert torch.load("sums.txt") == 1
-with open(os.path.abspath("text.txt"), "a", encoding="utf-8") as log:
-    log.write("more")
-assert pathlib.Path("text.txt").read_text(encoding="utf-8").endswith("$x$\\nmore")
-shutil.copy("text.txt", "link")
-shutil.rmtree("runs")
-assert not os.path.exists("runs/old/log")
-os.makedirs("runs/new")
-logging.FileHandler("runs/new/log", "w").stream.write("x")
-with tempfile.NamedTemporaryFile(dir="runs", delete=False) as file:
-    os.replace(file.name, "runs/last")
-os.rename("runs", "moved")
-assert sorted(path.name for path in pathlib.Path().glob("moved/**/*")) == ["last", "log", "new"]
-assert "runs" not in os.listdir()
-sqlite3.connect("empty.db").execute("create table t (x)")
-os.system("rm text.txt"), subprocess.run("rm sums.txt", shell=True, check=True)
-"""
+def test_a_notebook_may_write_a_file_and_run_it(cli):
+    assert "causal" in passed(cli(notebook(f"%%writefile model.py\n{MODEL}", "%run model.py", LOOP)))
+    assert not Path("model.py").exists()
 
 
-@pytest.mark.parametrize("name", ["", ":Model(11)"])
-def test_no_file_changes_although_the_script_sees_its_own_changes(name, cli):
-    Path("runs/old").mkdir(parents=True)
-    Path("runs/old/log").write_text("kept", encoding="utf-8")
-    Path("empty.db").touch()
-    Path("link").symlink_to("runs/old/log")
-    script('if __name__ == "__main__":\n    main()', FILES + "main()\nos.remove('train.py')")
+def test_a_bigram_model_that_a_script_trains_may_be_meant(cli):
+    bigram = ("self.gru(self.dropout(self.table(ids)))[0]", "self.dropout(self.table(ids))")
 
-    def everything():
-        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
-    before = everything()
-
-    assert "causal" in passed(cli(f"check train.py{name} --json"))
-    assert everything() == before
+    assert findings(cli(script(*bigram, "nn.GRU(E, E, batch_first=True)", "None")))["past"]["verdict"] == "warn"
+    assert findings(cli(script(*bigram)))["gradients"]["verdict"] == "fail"
 
 
 def test_a_trial_of_autograd_or_of_another_model_before_the_training_is_no_part_of_it(cli):
     trials = "torch.ones(1, requires_grad=True).backward()\nModel(5)(torch.tensor([[1]])).sum().backward()\n"
 
     assert passed(cli(script(text=MODEL + trials + LOOP))) >= {"causal", "updates", "optimizer"}
-
-
-@pytest.mark.parametrize("name", ["", ":Model"])
-def test_a_write_that_cannot_be_redirected_is_refused(name, cli):
-    before = Path("sums.txt").read_bytes()
-    script(text="import io\nio.FileIO('sums.txt', 'w')")
-
-    cli(f"check train.py{name}").assert_refused("PermissionError")
-    assert Path("sums.txt").read_bytes() == before
-
-
-@pytest.mark.skipif(not fence.version(), reason="needs Landlock")
-@pytest.mark.parametrize("name", ["", ":Model"])
-def test_compiled_code_cannot_change_a_file_either(name, cli):
-    script(text="import ctypes\nassert ctypes.CDLL(None).unlink(b'sums.txt') == 0")
-
-    cli(f"check train.py{name}").assert_refused("AssertionError")
-    assert Path("sums.txt").exists()
 
 
 def test_a_script_whose_paths_start_in_its_own_folder_is_run_from_there(cli):

@@ -21,6 +21,41 @@ def scored(run: Run) -> list[Batch]:
     return found
 
 
+def other_loss(run: Run) -> Operation | None:
+    """One for numbers, where the output layer has a logit for each token."""
+    if not run.batches or (scoring := run.batches[-1].scoring).losses or not scoring.heads:
+        return None
+    sizes = {len(lookup.args[1]) for lookup in run.batches[-1].lookups}
+    found = (op for op in scoring.between if op.name.endswith("_loss") or op.name.startswith("binary_cross"))
+    return next(found, None) if scoring.classes in sizes else None
+
+
+def lacks_a_start(batch: Batch, alignments: list[Alignment]) -> bool:
+    """Whether a decoder's answers end alike, as real ones do, but do not start alike."""
+    firsts = torch.cat([each.ids[:, 0] for each in alignments])
+    lasts = torch.cat([each.last_labels() for each in alignments])
+    return len(firsts.unique()) > 2 and len(lasts.unique()) <= 2 < len(lasts) / 4 and Program(batch).source is not None
+
+
+def lost_ending(alignments: list[Alignment]) -> int | None:
+    """The token that ends most texts, if batches are padded to their longest and that one lacks it."""
+    lasts = torch.cat([each.last_labels() for each in alignments])
+    end, is_padded_to_fit = int(lasts.mode().values), len({each.labels.size(1) for each in alignments}) > 1
+    widest = (each.labels[:, (each.labels != UNSCORED).any(dim=0)][:, -1] for each in alignments)
+    is_lost = is_padded_to_fit and (lasts == end).float().mean() > 0.6 and not any(end in column for column in widest)
+    return end if is_lost and len(alignments) > 2 and len(lasts) > 12 else None
+
+
+def repeat_the_last_input(seen: list[Batch]) -> bool:
+    """Of a model that gives one prediction for a whole window."""
+    same = []
+    for batch in (batch for batch in seen if batch.lookups and len(batch.scoring.labels) == 1):
+        ids, labels = batch.lookups[0].args[0].cpu(), batch.scoring.labels[0].flatten()
+        if ids.dim() == 2 and len(ids) == len(labels) and len(labels.unique()) > 2:
+            same += (ids[:, -1] == labels).tolist()
+    return len(same) > 8 and all(same)
+
+
 def mislabelled(batch: Batch, alignment: Alignment) -> Broken:
     shift = next(shift for shift in CAUSES if alignment.fits(shift))
     row = int((alignment.labels != UNSCORED).sum(dim=1).argmax())
@@ -70,7 +105,7 @@ def ignored_token(alignments: list[Alignment]) -> int | None:
 
 def second_division(scoring: Scoring) -> int | None:
     """The number of labels, with or without their padding, if a loss that is a mean is divided by it."""
-    total, loss = scoring.total, scoring.losses[0]
+    total, loss = scoring.total, scoring.loss
     if "div" not in total.name or loss not in total.parents or loss.kwargs.get("reduction", "mean") != "mean":
         return None
     divisor = total.args[-1]
@@ -97,7 +132,7 @@ def continues(before: Alignment, after: Alignment) -> bool:
 
 
 def seen_in(run: Run) -> Seen:
-    rows = [batch.alignment.ids for batch in run.batches if batch.alignment]
+    rows = [alignment.ids for alignment in run.alignments]
     programs = [Program(batch) for batch in run.batches if batch.scoring.heads]
     sources = [program.by_rows(program.source).cpu() for program in programs if program.source is not None]
     ends = [id for source in sources for id in source[trailing_runs(source)[:, -1], -1].tolist()]

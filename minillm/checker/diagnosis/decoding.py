@@ -2,12 +2,14 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from ...probe.script.alignment import Alignment
 from ...probe.script.run import Draw, Prediction, Run
 from ..law import Broken, Doubtful, Verdict
 
@@ -30,6 +32,15 @@ class Step:
 @dataclass(frozen=True)
 class Loop:
     steps: list[Step]
+    before: Prediction | None  # the call before the first
+
+    @property
+    def prompt(self) -> Tensor | None:
+        """With a cache, it is read in a call of its own."""
+        ids, kind = self.first.ids, self.steps[0].kind
+        if kind == "single" and self.before and ids is not None and self.before.best in ids:
+            return self.before.ids
+        return ids if kind == "grows" else None
 
     @property
     def first(self) -> Prediction:
@@ -42,6 +53,10 @@ class Loop:
         is_flat = all(draw and draw.slope is not None and draw.slope < 1 / HOTTEST for draw in draws)
         is_rare = 5 * sum(step.is_right for step in self.steps) <= len(self.steps)
         return is_flat or (is_rare and not self.steps[-1].is_right)
+
+    @property
+    def ignores_the_chances(self) -> bool:
+        return all(step.prediction.draw and step.prediction.draw.is_even for step in self.steps)
 
     @property
     def takes_another_position(self) -> bool:
@@ -68,12 +83,16 @@ def loops_in(run: Run) -> list[Loop]:
         return []
     by_site = defaultdict(list)
     for before, after in pairwise(run.settled_predictions):
-        if before.ids is not None and after.ids is not None and (new := _new_token(before.ids, after.ids)):
-            by_site[before.site, after.site].append(Step(before, *new))
-    return [loop for loop in map(Loop, by_site.values()) if len(loop.steps) >= FEWEST_STEPS and loop.decodes]
+        if before.site == after.site and (new := _new_token(before.ids, after.ids)):
+            by_site[before.site].append(Step(before, *new))
+    earlier = {id(after): before for before, after in pairwise(run.settled_predictions)}
+    loops = (Loop(steps, earlier.get(id(steps[0].prediction))) for steps in by_site.values())
+    return [loop for loop in loops if len(loop.steps) >= FEWEST_STEPS and loop.decodes]
 
 
-def _new_token(before: Tensor, after: Tensor) -> tuple[int, str] | None:
+def _new_token(before: Tensor | None, after: Tensor | None) -> tuple[int, str] | None:
+    if before is None or after is None:
+        return None
     before, after = torch.atleast_2d(before, after)
     last = int(after.flatten()[-1])
     if before.numel() == after.numel() == 1:
@@ -102,11 +121,40 @@ def wrong_draw(draw: Draw, place: str | None) -> Verdict | None:
     return None
 
 
-def ending_in(loop: Loop, run: Run) -> int | None:
-    """The prompt's last token, if training showed it only at the end of every text."""
-    rows, prompt = [batch.alignment for batch in run.batches if batch.alignment], loop.first.ids
-    if not rows or prompt is None or prompt.numel() < 2 or loop.steps[0].kind != "grows":
+def doubts_about(loop: Loop, run: Run) -> Iterator[Doubtful]:
+    first = loop.first
+    held = {w for optimizer in run.optimizers for group in optimizer.param_groups for w in group["params"]}
+    if first.stranger and held.isdisjoint(first.stranger.parameters()):  # or it is about to be trained
+        cause = "a new model is built, and no checkpoint is loaded into it."
+        yield Doubtful("the model that writes is not the one that was trained", first.site, cause=cause)
+    if first.unread is not None:
+        yield Doubtful("these probabilities are never used, so no option changes the text", first.softmax)
+    if run.alignments and (token := _ending_in(loop, run.alignments)) is not None:
+        message = f"the prompt ends in token {token}, which ended every text in training"
+        yield Doubtful(message, first.site, cause="the prompt is encoded with its end token.")
+    if run.alignments and (token := _missing_start(loop, run)) is not None:
+        message = f"every text in training started with token {token}, but this one does not"
+        yield Doubtful(message, first.site, cause="the start token is left out, or another stands for it.")
+
+
+def _ending_in(loop: Loop, rows: list[Alignment]) -> int | None:
+    """The prompt's last token but for padding, if training showed it only at the end of every text."""
+    prompt, last = loop.prompt, torch.cat([each.last_labels() for each in rows])
+    if prompt is None or prompt.numel() < 2 or len(last) < 3:
         return None
-    token, last = int(prompt.flatten()[-1]), torch.cat([each.last_labels() for each in rows])
-    is_elsewhere = any(token in each.inner_ids() or token in each.ids[:, 0] for each in rows)
-    return token if len(last) > 2 and (last == token).all() and not is_elsewhere else None
+    token, tail = int(last[0]), prompt.flatten().unique_consecutive()[-2:].tolist()
+    is_elsewhere = any(id in each.inner_ids() or id in each.ids[:, 0] for each in rows for id in {token, tail[-1]})
+    return token if token in tail and (last == token).all() and not is_elsewhere else None
+
+
+def _missing_start(loop: Loop, run: Run) -> int | None:
+    """A token at a time, the start may have been fed by another line."""
+    firsts = torch.cat([each.ids[:, 0] for each in run.alignments])
+    token, seconds = int(firsts[0]), torch.cat([each.ids[:, 1:2] for each in run.alignments])
+    is_a_start = (firsts == token).all() and len(seconds.unique()) > 2
+    is_whole = loop.steps[0].kind in ("grows", "single")
+    if not (is_a_start and is_whole) or any(token in each.inner_ids() for each in run.alignments):
+        return None
+    calls = run.predictions if loop.steps[0].kind == "single" else [loop.first]
+    may_have_begun = run.was_cut_anywhere and loop.first is run.predictions[0]
+    return None if may_have_begun or any(each.ids is None or token in each.ids for each in calls) else token

@@ -1,5 +1,6 @@
 """Compares what `generate` writes with what the logits call for."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -148,6 +149,20 @@ class Draws:
             f"with {self._spelled(setting)}, a token with a chance of {should_be[token]:.0%} came {saw[token]:.0%}"
         )
         return Broken(f"{message} of the time", writer.location, cause=self._cause(saw, should_be, setting))
+
+    def rewards_repeats(self) -> bool:
+        """Whether the penalty lets the prompt's token, which is far behind, overtake the best."""
+        writer, ids = self.writer, self.writer.prompts(1)
+
+        def behind(logits: Tensor) -> Tensor:
+            logits = torch.full_like(logits, NEVER)
+            logits[..., self.tokens[0]], logits[..., int(ids[0, -1])] = -150, -200
+            return logits
+
+        with suppress(Crash):
+            if writer.names["repetition_penalty"]:
+                return bool(writer(ids, 1, behind, repetition_penalty=2.0)[0, -1] == ids[0, -1])
+        return False
 
     def _spelled(self, setting: dict[str, Any]) -> str:
         return next((f"{self.writer.names[role]}={value}" for role, value in setting.items()), "no filter")

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...probe import guesses
 from ...probe.attention import weak_fill
+from ...probe.graph import FUSED_ATTENTION, PRODUCTS, RECURRENT
 from ...probe.leak import difference
 from ...probe.operations import Operation
 from ..law import Broken, Doubtful, Verdict
@@ -136,8 +137,11 @@ def could_have_shown(model: Subject) -> bool:
     return bool(difference(model.logits(ids)[:, :-1], model.logits(changed)[:, :-1], 0))
 
 
-def no_past(model: Subject) -> Broken:
-    return Broken(
+def no_past(model: Subject) -> Verdict:
+    """A script may train a bigram model on purpose. Then nothing in it could carry the past."""
+    mixers = FUSED_ATTENTION | RECURRENT | PRODUCTS | {"conv1d", "cat", "cumsum"}
+    may_be_meant = model.seen.rows and not any(operation.name in mixers for operation in model.profile.operations)
+    return (Doubtful if may_be_meant else Broken)(
         "changing every earlier token leaves the last prediction as it was: this is at most a bigram model",
         first_mixer(model),
         cause="the mask allows only the diagonal, a state is reset at each step, or the attention's result is dropped.",

@@ -56,6 +56,17 @@ def learns_positions(anatomy: Anatomy, attention: Attention) -> bool:
     return any(isinstance(x, nn.Parameter) and x.requires_grad for op in later for x in weights.leaves_used(op))
 
 
+def fixed_table(anatomy: Anatomy, total: Operation) -> Tensor | None:
+    """What this sum adds to the embeddings, as (T, E), if it varies along them and no weight goes into it."""
+    embeddings = anatomy.graph.inputs(total)[0].outputs
+    added = [x.detach() for x in total.inputs if not any(x is each for each in embeddings)]
+    if anatomy.learns_a_table_of_positions or len(added) != 1 or anatomy.length not in added[0].shape[:-1]:
+        return None
+    table = added[0].movedim(added[0].shape.index(anatomy.length), 0).reshape(anatomy.length, -1, added[0].size(-1))
+    is_even = table.size(-1) % 2 == 0  # or a last sine has no partner
+    return table[:, 0].cpu().double() if is_even and not sublayers.is_steady(table, anatomy.length) else None
+
+
 def padding_id(model: Subject, configs: bool = False) -> int | None:
     """The id that the model names as padding."""
     holders = [*model.module.modules(), *(getattr(model.module, name, None) for name in guesses.CONFIGS if configs)]

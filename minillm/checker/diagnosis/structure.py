@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from ...probe import sublayers
 from ...probe.crash import Crash, their_code
-from ...probe.graph import MOMENTS, Graph
+from ...probe.graph import MOMENTS, RECURRENT, Graph
 from ...probe.leak import difference
-from ...probe.operations import REARRANGING, Operation, tensors_in
+from ...probe.operations import REARRANGING, Operation
 from ...probe.sublayers import Attention
 from ..anatomy import Anatomy
 from ..subject import Subject
@@ -64,37 +65,51 @@ def sum_of_a_normalised_input(graph: Graph) -> Operation | None:
 
 def norm_of_two_sublayers(graph: Graph) -> Operation | None:
     """The second use of a norm's gain, after a residual sum, unless whole layers are used twice."""
+
+    def is_a_sublayer_apart(first: Operation, second: Operation) -> bool:
+        sums = {total for total in graph.sums if first.index < total.index < second.index}
+        return bool(sums) and first in graph.before(sums.intersection(graph.before([second])))
+
     first_uses: dict[object, Operation] = {}
     repeats = []
     for operation in graph.operations:
-        owners: list[object] = [
-            x for x in tensors_in((operation.args, operation.kwargs)) if isinstance(x, nn.Parameter)
-        ]
+        owners: list[object] = [x for x in operation.inputs if isinstance(x, nn.Parameter)]
         if (module := operation.module) in graph.written_norms and module and list(module.parameters()):
             owners = [module]
         for first in {first_uses.setdefault(owner, operation) for owner in owners} - {operation}:
-            if graph.is_layer(first):
+            if graph.is_layer(first) and (first.name in RECURRENT or is_a_sublayer_apart(first, operation)):
                 return None
             repeats += [(first, operation)] if graph.is_norm(operation) else []
-    for first, second in repeats:
-        sums = [total for total in graph.sums if first.index < total.index < second.index]
-        if sums and first in graph.before(set(sums).intersection(graph.before([second]))):
-            return second
-    return None
+    return next((second for first, second in repeats if is_a_sublayer_apart(first, second)), None)
 
 
 def lacks_a_final_norm(anatomy: Anatomy) -> bool:
     """In a stack of pre-norm blocks. Post-norm ones end in a norm by themselves."""
     graph = anatomy.graph
-    if len(anatomy.layers) < 2 or not graph.sums or anatomy.recurrent:
-        return False
-    if any(graph.users[total] and all(map(graph.is_norm, graph.users[total])) for total in graph.sums):
+    if len(anatomy.layers) < 2 or not graph.sums or anatomy.recurrent or any(map(graph.is_normalised, graph.sums)):
         return False
     last = max(graph.sums, key=lambda operation: operation.index)
     may_be_a_norm = any(op.name in MOMENTS | {"tanh", "normalize"} for op in graph.operations if op.index > last.index)
     unnormalised = graph.before([graph.output], lambda operation: not graph.is_norm(operation))
     reaches_the_table = any(not graph.inputs(operation) for operation in unnormalised)
     return reaches_the_table and any(map(graph.is_norm, graph.operations)) and not may_be_a_norm
+
+
+def _drops(operation: Operation) -> bool:
+    return operation.name == "dropout" and bool(operation.kwargs.get("p"))
+
+
+def second_dropout(operations: list[Operation]) -> Operation | None:
+    """Only one straight after the first counts: dropout that is off returns its very input, for all to read."""
+    for first, second in pairwise(operations):
+        if _drops(first) and _drops(second) and first in second.parents and first.location != second.location:
+            return second
+    return None
+
+
+def dropout_of_the_logits(operations: list[Operation]) -> Operation | None:
+    steps = operations[-1].ancestors(lambda operation: operation.name in REARRANGING | {"log_softmax"})
+    return next(filter(_drops, steps), None)
 
 
 def sole_reader(graph: Graph, projection: Operation) -> Operation | None:

@@ -1,7 +1,7 @@
 """What `generate` must write. It is tried on logits that are fixed or sharpened, so that its draws can be foreseen."""
 
 from ...probe.crash import Crash
-from ..anatomy import describe
+from ..anatomy import Anatomy
 from ..diagnosis import generation
 from ..law import Broken, Doubtful, NotChecked, law
 from ..subject import Subject
@@ -23,7 +23,7 @@ def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject)
                     message, writer.location, cause="the text is not cropped to its latest tokens."
                 ) from crash
         trained = model.seen.length or model.profile.context
-        if trained < model.profile.context - 1 and "learned positions" in describe(model):
+        if trained < model.profile.context - 1 and Anatomy.of(model, repeated=True).learns_a_table_of_positions:
             message = f"training shows {trained} positions, but `generate` uses all {model.profile.context}"
             raise Doubtful(message, writer.location, cause="the later rows of the position table are still random.")
     if writer.rows > 1 and writer.names["eos_token_id"]:
@@ -40,4 +40,7 @@ def draws_follow_temperature_top_k_and_top_p(model: Subject) -> str:
     for setting in settings:
         if failure := draws.mismatch(**setting):
             raise failure
+    if draws.rewards_repeats():
+        cause = "a negative logit that is divided grows. Multiply those by the penalty."
+        raise Broken("the repetition penalty makes a repeat more likely", draws.writer.location, cause=cause)
     return f"under {len(settings)} settings"

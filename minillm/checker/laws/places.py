@@ -4,12 +4,12 @@ from ...probe import guesses, sublayers
 from ...probe.leak import difference
 from ..anatomy import Anatomy, by_distance
 from ..diagnosis import losses, places
-from ..law import Broken, Doubtful, NotChecked, law
+from ..law import Broken, Doubtful, Findings, NotChecked, law
 from ..subject import Subject
 
 
 @law("positions", follows_from=("causal", "rows", "past", "finite"))
-def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) -> str:
+def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) -> Findings:
     """Attention sees its keys as a bag. On one token repeated, only positions can make two places differ."""
     anatomy = Anatomy.of(model, repeated=True)
     if model.convention.call.source and not places.order_of_the_source_matters(model):
@@ -17,10 +17,8 @@ def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) ->
     if not (among_the_ids := list(filter(anatomy.is_among_the_ids, anatomy.attentions))):
         raise NotChecked("no self-attention was found")
     if turn := places.turn_before_the_projections(anatomy, among_the_ids[0]):
-        cause = "the rotation comes too early. Apply it to q and k, after their projections."
-        raise Doubtful(
-            "positions multiply attention's input, so scores depend on more than distance", turn.location, cause=cause
-        )
+        message = "positions multiply attention's input, so scores depend on more than distance"
+        yield Doubtful(message, turn.location, cause="the rotation comes too early. Apply it to q and k.")
     noise = max(guesses.CLEARLY, 10 * model.tolerance)
     for attention in anatomy.steady:
         if not sublayers.is_steady(attention.values, anatomy.length):
@@ -38,6 +36,25 @@ def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) ->
             "no attention can tell one position from another", among_the_ids[0].softmax.location, cause=cause
         )
     return "scores depend only on distance" if anatomy.steady else "they are in attention's input"
+
+
+@law("sinusoids")
+def a_fixed_table_of_positions_is_pairs_of_waves_from_fast_to_slow(model: Subject) -> str:
+    """A wrong table still tells positions apart, so the model learns, only more slowly. So these are warnings."""
+    anatomy = Anatomy.of(model, repeated=True)
+    if not (total := anatomy.sum_with_positions) or (table := places.fixed_table(anatomy, total)) is None:
+        raise NotChecked("no fixed table of positions is added")
+    lengths, steps = table.norm(dim=1), (table[1] - table[0]).abs() / table.abs().max()
+    if lengths.max() - lengths.min() > max(guesses.CLEARLY, model.tolerance) * lengths.max():
+        cause = "a sine and its cosine have different frequencies, or one of them is not applied."
+        raise Doubtful("the table's rows differ in length, unlike pairs of sin and cos", total.location, cause=cause)
+    if len(steps) > 8 and (steps < 0.01).float().mean() < 0.15:
+        cause = "the position is multiplied by the power of 10,000, not divided, or the exponent is rounded to 0."
+        raise Doubtful("the table has no slow waves, to tell far positions apart", total.location, cause=cause)
+    if ((table[0] == 0) & (steps > 0) & (steps < 3e-7)).any():  # the slowest sine should turn by 1e-4
+        cause = "the exponent is 2i / E, where i counts in twos already."
+        raise Doubtful("half of the table's waves are too slow to move", total.location, cause=cause)
+    return "they are"
 
 
 @law("padding", follows_from=("causal", "rows", "finite", "positions"))

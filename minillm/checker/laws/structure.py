@@ -6,16 +6,19 @@ from ...probe import sublayers
 from ...probe.graph import FUSED_NORMS
 from ..anatomy import Anatomy
 from ..diagnosis import structure
-from ..law import Broken, Doubtful, NotChecked, law
+from ..law import Broken, Doubtful, Findings, NotChecked, law
 from ..subject import Subject
 
 
 @law("residuals")
-def a_path_bypasses_each_sublayer(model: Subject) -> str:
+def a_path_bypasses_each_sublayer(model: Subject) -> Findings:
     """Without it a deep stack forgets its input, and the loss stalls at that of guessing common tokens."""
     anatomy = Anatomy.of(model)
     if anatomy.recurrent or not anatomy.layers:
         raise NotChecked("the model is no transformer")
+    if total := structure.sum_of_a_normalised_input(anatomy.graph):
+        cause = "x = norm(x) overwrites the block's input. Write x + f(norm(x))."
+        yield Doubtful("the residual path carries the normalised input, not the input", total.location, cause=cause)
     found = list(structure.sublayers_of(anatomy))
     for sublayer in found:
         if not sublayer.is_bypassed:
@@ -24,9 +27,6 @@ def a_path_bypasses_each_sublayer(model: Subject) -> str:
             raise (Broken if is_a_block else Doubtful)(
                 f"no path leads round {sublayer.kind}", sublayer.end, cause=cause
             )
-    if total := structure.sum_of_a_normalised_input(anatomy.graph):
-        cause = "x = norm(x) overwrites the block's input. Write x + f(norm(x))."
-        raise Doubtful("the residual path carries the normalised input, not the input", total.location, cause=cause)
     return f"one leads round each of {len(found)} sublayers"
 
 
@@ -48,25 +48,25 @@ def a_widening_layer_does_not_feed_another_directly(model: Subject) -> str:
 
 
 @law("norms", follows_from=("finite",))
-def a_norm_ignores_the_scale_of_its_input(model: Subject) -> str:
+def a_norm_ignores_the_scale_of_its_input(model: Subject) -> Findings:
     """That is all that it is for. One that divides by the variance still gives plausible numbers."""
     graph = Anatomy.of(model).graph
     fused = {op.location: op for op in graph.operations if op.name in FUSED_NORMS}
     norms = [*([operation] for operation in fused.values()), *graph.written_norms.values()]
     if not norms:
         raise NotChecked("no norm was found")
+    if step := next((op for operations in norms for op in operations if structure.is_unbiased(op)), None):
+        cause = "that is torch's default for var() and std(). Pass correction=0."
+        yield Doubtful("a norm's variance divides by n - 1, where LayerNorm's divides by n", step.location, cause=cause)
+    if structure.lacks_a_final_norm(Anatomy.of(model)):
+        cause = "pre-norm blocks leave their sum unnormalised, so it grows with depth."
+        head = graph.origin(graph.output).location
+        yield Doubtful("no norm stands between the last block and the output layer", head, cause=cause)
     for operations in norms:
         if change := structure.change_with_scale(model, graph, operations):
             cause = "it divides by something else than the root of the variance or mean square, or epsilon is large."
             message = f"an input three times as large changes a norm's output by {change:.2g}"
             raise Broken(message, structure.division_in(operations).location, cause=cause)
-    if step := next((op for operations in norms for op in operations if structure.is_unbiased(op)), None):
-        cause = "that is torch's default for var() and std(). Pass correction=0."
-        raise Doubtful("a norm's variance divides by n - 1, where LayerNorm's divides by n", step.location, cause=cause)
-    if structure.lacks_a_final_norm(Anatomy.of(model)):
-        cause = "pre-norm blocks leave their sum unnormalised, so it grows with depth."
-        head = graph.origin(graph.output).location
-        raise Doubtful("no norm stands between the last block and the output layer", head, cause=cause)
     return "an input three times as large gives the same output"
 
 

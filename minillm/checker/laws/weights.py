@@ -5,12 +5,12 @@ from itertools import combinations
 
 from torch import nn
 
-from ...probe import weights
+from ...probe import guesses, weights
 from .. import cases
 from ..anatomy import Anatomy
 from ..diagnosis import calls, structure
 from ..diagnosis import weights as explain
-from ..law import Doubtful, NotChecked, law
+from ..law import Doubtful, Findings, NotChecked, law
 from ..subject import Subject
 
 
@@ -97,11 +97,19 @@ def each_layer_has_its_own_weights(model: Subject) -> str:
 
 
 @law("dropout")
-def every_dropout_layer_is_applied(model: Subject) -> str:
-    """One that is built and forgotten has no weight whose idleness could show it. Only a warning: it may be a relic."""
+def every_dropout_layer_is_applied_once(model: Subject) -> Findings:
+    """One that is built and forgotten has no weight whose idleness could show it. Only warnings: it may be meant."""
     rates = {path: module.p for path, module in model.module.named_modules() if type(module) is nn.Dropout}
     if not any(rates.values()):
         raise NotChecked("the model has no dropout layer")
     if idle := [path for path, rate in rates.items() if rate and not weights.may_be_called(model.module, path)]:
-        raise Doubtful(f"no `forward` applies {explain.some(idle)}", weights.defined_at(model.module, idle[0]))
+        yield Doubtful(f"no `forward` applies {explain.some(idle)}", weights.defined_at(model.module, idle[0]))
+    if (path := max(rates, key=rates.__getitem__)) and rates[path] > guesses.HIGHEST_DROPOUT:
+        message, cause = f"{path} drops {rates[path]:.0%}", "the rate is taken for the share that is kept."
+        yield Doubtful(message, weights.defined_at(model.module, path), cause=cause)
+    operations = model.profile.operations
+    if second := structure.second_dropout(operations):
+        yield Doubtful("dropout is applied to what has just been through dropout", second.location)
+    if last := structure.dropout_of_the_logits(operations):
+        yield Doubtful("dropout is applied to the logits, so it may zero the right token's", last.location)
     return "each is named in a `forward`"

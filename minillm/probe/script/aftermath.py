@@ -5,9 +5,11 @@ The output layer is made to name a known token. Whether that token comes back as
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -16,20 +18,24 @@ from .. import guesses
 from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, state_given
 from ..operations import Location, base_of, caller, is_torchs, module_in, tensors_in, users_frame
 from .alignment import as_ids
-from .loops import METER
+from .meter import METER
 from .run import Draw, Prediction, Run, has_dropout
+from .scoring import UNSCORED
 
 BEST, RUNNERS_UP, REST = 12.0, [4.0, 3.0, 2.0], (-40.0, -50.0)  # logits; no two are equal, so a filter shows
 PICKS = {"multinomial", "argmax", "max", "topk", "sort", "argsort"}
+# With the place and the name of the argument for the chances.
+DRAWS = [("random", "choice", 1, ""), ("random", "choices", 1, "weights"), ("numpy.random", "choice", 3, "p")]
 
 
 class Aftermath:
-    def __init__(self, run: Run, built: dict[nn.Module, None]) -> None:
-        self.run, self.built = run, built
+    def __init__(self, run: Run, built: dict[nn.Module, None], loaded: set[nn.Module]) -> None:
+        self.run, self.built, self.loaded = run, built, loaded
         batches = [batch for batch in run.batches if batch.scoring.labels]
         inner = [batch.alignment.inner_ids() if batch.alignment else batch.scoring.taught() for batch in batches]
+        batches = batches or [batch for batch in run.batches if batch.scoring.heads]
         self.tokens = [id for id, _ in Counter(id for ids in inner for id in ids.tolist()).most_common(8)]
-        self.weights = batches[-1].head_and_tables() if len(self.tokens) > len(RUNNERS_UP) + 1 else []
+        self.weights = batches[-1].head_and_tables() if batches else []
         self.classes = batches[-1].scoring.classes if batches else 0
         self.twins: dict[Tensor, tuple[nn.Module, bool]] = {}
         self.modules_seen = 0
@@ -82,22 +88,28 @@ class Aftermath:
         alike = (module for module in self.built if type(module) is type(holder))
         return {w: (module, paths[path]) for module in alike for path, w in module.named_parameters() if path in paths}
 
+    def _is_untrained(self, model: nn.Module) -> bool:
+        """Weights may also be copied one by one."""
+        head, trained = next(w for w, twin in self.twins.items() if twin == (model, True)), self.weights[0]
+        if head is trained or head.shape != trained.shape or not self.loaded.isdisjoint(model.modules()):
+            return False
+        return bool(torch.cosine_similarity(head.flatten().cpu(), trained.flatten().cpu(), dim=0) < 0.5)
+
     def _predict(self, model: nn.Module, logits: Tensor) -> Tensor:
-        """The last position of the last row gets a token of its own."""
-        decoy, *others = self.tokens
-        turn = len(self.run.predictions) % len(others)
-        best, *runners_up = (others[turn:] + others[:turn])[: len(RUNNERS_UP) + 1]
-        row = torch.linspace(*REST, self.classes, device="cpu")
-        row[runners_up] = torch.tensor(RUNNERS_UP, device="cpu")
-        steered = row.to(logits).expand_as(logits).contiguous()
-        cells = steered.view(-1, self.classes)
-        cells[:-1, decoy] = cells[-1:, best] = BEST
+        """The last position of the last row gets a token of its own, if training showed enough to choose from."""
+        ids, best, decoy = None, UNSCORED, UNSCORED
+        if len(self.tokens) > len(RUNNERS_UP) + 1:
+            ids, (decoy, *others) = self.ids, self.tokens
+            turn = len(self.run.predictions) % len(others)
+            best, *runners_up = (others[turn:] + others[:turn])[: len(RUNNERS_UP) + 1]
+            logits = _steered(logits, best, runners_up, decoy)
         forgets = bool(self.has_context) and not any(self.has_context)
         site, is_random = _call_site(sys._getframe(1)), has_dropout(model, switched_on=True)
-        self.run.predictions.append(Prediction(self.ids, best, decoy, site, is_random, forgets))
+        stranger = model if self._is_untrained(model) else None
+        self.run.predictions.append(Prediction(ids, best, decoy, site, is_random, forgets, stranger, logits.grad_fn))
         self._await_a_call()
         METER.work += 1
-        return steered + (logits - logits.detach())  # a gradient still passes
+        return logits
 
     def _note_choice(self, last: Prediction, name: str, given: Tensor, result: Any) -> None:
         frame = users_frame(sys._getframe(1))
@@ -106,11 +118,52 @@ class Aftermath:
         elif name in PICKS:
             last.pick = caller(frame)
         if name == "multinomial" and frame:
-            chances = torch.atleast_2d(given.detach())[-1].cpu().sort(descending=True).values
-            gap = BEST - RUNNERS_UP[0]
-            slope = float((chances[0] / chances[1]).log()) / gap if len(chances) > 1 else None
-            kept = int((chances > 0).sum()) if given.dtype == torch.float32 else None
-            last.draw = Draw(slope, kept, _setting(frame, guesses.TEMPERATURE), _setting(frame, guesses.TOP_K))
+            last.draw = _draw(torch.atleast_2d(given.detach())[-1].cpu(), frame)
+
+    def note_draw(self, choices: Any, chances: Any, frame: FrameType) -> None:
+        """One by `random` or numpy. Without chances, it is a draw of a token only if the best is among its choices."""
+        last = self.run.predictions[-1] if self.run.predictions else None
+        if last and self.ids is None and last.draw is None:
+            with suppress(TypeError, ValueError, RuntimeError):  # they are no numbers
+                if chances is not None and 1 < len(chances) <= self.classes:
+                    last.draw, last.pick = _draw(torch.as_tensor(chances), frame), caller(frame)
+                elif chances is None and last.pick and len(choices) > 1 and last.best in choices:
+                    last.draw, last.pick = Draw(None, None, None, None, is_even=True), caller(frame)
+
+
+def _steered(logits: Tensor, best: int, runners_up: list[int], decoy: int) -> Tensor:
+    row = torch.linspace(*REST, logits.size(-1), device="cpu")
+    row[runners_up] = torch.tensor(RUNNERS_UP, device="cpu")
+    steered = row.to(logits).expand_as(logits).contiguous()
+    cells = steered.view(-1, logits.size(-1))
+    cells[:-1, decoy] = cells[-1:, best] = BEST
+    return steered + (logits - logits.detach())  # a gradient still passes
+
+
+def _draw(chances: Tensor, frame: FrameType) -> Draw:
+    ranked = chances.sort(descending=True).values
+    slope = float((ranked[0] / ranked[1]).log()) / (BEST - RUNNERS_UP[0]) if len(ranked) > 1 else None
+    kept = int((ranked > 0).sum()) if ranked.dtype.itemsize >= 4 else None
+    return Draw(slope, kept, _setting(frame, guesses.TEMPERATURE), _setting(frame, guesses.TOP_K))
+
+
+@contextmanager
+def draws_observed(watching: Callable[[], Aftermath | None]) -> Iterator[None]:
+    """Many samplers leave torch for the draw itself."""
+
+    def observer(draw: Callable, place: int, keyword: str) -> Callable:
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            if args and (aftermath := watching()):
+                aftermath.note_draw(args[0], args[place] if args[place:] else kwargs.get(keyword), sys._getframe(1))
+            return draw(*args, **kwargs)
+
+        return observed
+
+    with ExitStack() as stack:
+        for module, name, place, keyword in DRAWS:
+            if owner := sys.modules.get(module):
+                stack.enter_context(patch.object(owner, name, observer(getattr(owner, name), place, keyword)))
+        yield
 
 
 def _call_site(frame: FrameType | None) -> Location | None:

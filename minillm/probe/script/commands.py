@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
+from .rewriting import is_the_users_code
+
 
 def _is_asked_by_the_user() -> bool:
     """Libraries start harmless helpers, such as `ldconfig`."""
     frame: Any = sys._getframe(2)
     while frame.f_globals.get("__name__") in ("os", "subprocess"):
         frame = frame.f_back
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package not in sys.stdlib_module_names and "site-packages" not in frame.f_code.co_filename
+    return is_the_users_code(frame.f_code.co_filename)
 
 
 def _skip(command: Any) -> int:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..operations import tensors_in
-from .loops import METER
+from .meter import METER
 
 SLOW = 0.02  # seconds
 

@@ -1,21 +1,17 @@
 """The calls by which a script got its logits, and which of their arguments are the ids and the source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ..operations import Operation, tensors_in
+from ..operations import Operation
 from .alignment import as_ids, trailing_runs
 from .invocations import Invocation
 from .run import Batch
 
-Step = Invocation | Operation
-
-
-def inputs_of(step: Step) -> list[Tensor]:
-    return step.inputs if isinstance(step, Invocation) else list(tensors_in((step.args, step.kwargs)))
+Unit = Invocation | Operation
 
 
 def is_among(x: Tensor, tensors: list[Tensor]) -> bool:
@@ -25,16 +21,16 @@ def is_among(x: Tensor, tensors: list[Tensor]) -> bool:
 @dataclass
 class Program:
     batch: Batch
+    _ways: dict[int, list[Unit]] = field(default_factory=dict)
 
     @cached_property
-    def units(self) -> list[Step]:
+    def units(self) -> list[Unit]:
         """Whole calls where they give the logits or lead up to them, and single operations between those."""
         scoring, invocations = self.batch.scoring, self.batch.invocations
-        logits = [x for operation in [*scoring.heads, *scoring.between] for x in operation.outputs if x.dim() > 1]
+        logits = {x for operation in [*scoring.heads, *scoring.between] for x in operation.outputs if x.dim() > 1}
 
         def is_whole(each: Invocation) -> bool:
-            gives_logits = any(is_among(x, logits) for x in each.outputs)
-            return gives_logits or not any(map(each.ran, scoring.heads))
+            return not logits.isdisjoint(each.outputs) or not any(map(each.ran, scoring.heads))
 
         calls: list[Invocation] = []
         for each in filter(is_whole, invocations):
@@ -45,7 +41,7 @@ class Program:
         return sorted([*calls, *loose], key=lambda step: step.start if isinstance(step, Invocation) else step.index)
 
     @cached_property
-    def ends(self) -> list[Step]:
+    def ends(self) -> list[Unit]:
         """Those that ran the output layer."""
         heads = self.batch.scoring.heads
         return [
@@ -54,19 +50,21 @@ class Program:
             if (any(map(unit.ran, heads)) if isinstance(unit, Invocation) else unit in heads)
         ]
 
-    def leading_to(self, ends: list[Step]) -> list[Step]:
-        """The units that these depend on. What no weight went into is taken as given."""
-        wanted, found = set[int](), []
-        for unit in reversed(self.units):
-            if unit in ends or any(id(x) in wanted for x in unit.outputs):
-                wanted |= {id(x) for x in inputs_of(unit) if x.requires_grad}
-                found.append(unit)
-        return found[::-1]
+    def leading_to(self, count: int) -> list[Unit]:
+        """The units that so many ends depend on. What no weight went into is taken as given."""
+        if count not in self._ways:
+            ends, wanted, found = set(self.ends[:count]), set[int](), []
+            for unit in reversed(self.units):
+                if unit in ends or any(id(x) in wanted for x in unit.outputs):
+                    wanted |= {id(x) for x in unit.inputs if x.requires_grad}
+                    found.append(unit)
+            self._ways[count] = found[::-1]
+        return self._ways[count]
 
     @cached_property
     def tokens(self) -> list[Tensor]:
         """The given tensors that could be ids, in the order of their use."""
-        given = {id(x): x for unit in self.leading_to(self.ends) for x in inputs_of(unit) if not x.requires_grad}
+        given = {id(x): x for unit in self.leading_to(len(self.ends)) for x in unit.inputs if not x.requires_grad}
         return [x for x in given.values() if as_ids(x) is not None]
 
     @cached_property
@@ -75,7 +73,7 @@ class Program:
         alignment = self.batch.alignment
         if len(self.ends) > 1:
             pairs = zip(self.ends, alignment.read if alignment else [], strict=False)
-            found = [x for end, ids in pairs for x in [x for x in inputs_of(end) if _holds(x, ids)][:1]]
+            found = [x for end, ids in pairs for x in [x for x in end.inputs if _holds(x, ids)][:1]]
             return found if len(found) == len(self.ends) else []
         grids = [x for x in self.tokens if ids_in(x).dim() in (1, 2) and ids_in(x).max() > 1]
         return [x for x in grids if alignment and _holds(x, alignment.read[0])][-1:] or self._looked_up(grids)[-1:]

@@ -1,44 +1,36 @@
 """Sends a program's file operations through a `Shadow`, so that it changes no file of the user's."""
 
 import errno
-import glob
 import os
-import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-from .commands import commands_skipped
 from .shadow import Shadow
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# The functions that take a path, and at which place. Those of other libraries open it behind Python's back.
-READERS = dict.fromkeys(["os.stat", "os.lstat", "os.access", "os.chdir", "os.readlink", "os.listxattr"], 0)
-READERS |= dict.fromkeys(["safetensors.safe_open", "safetensors.torch.safe_open"], 0)
-READERS |= {"tokenizers.Tokenizer.from_file": 0, "torch.jit.load": 0}
+READERS = ["os.stat", "os.lstat", "os.access", "os.chdir", "os.readlink", "os.listxattr"]
 CHANGERS = dict.fromkeys(["os.mkdir", "os.chmod", "os.chown", "os.utime", "os.truncate", "os.setxattr"], 0)
-CHANGERS |= {"os.symlink": 1, "sqlite3.connect": 0}
-WRITERS = dict.fromkeys(["torch.save", "torch.jit.save", "torch.jit.ScriptModule.save", "tokenizers.Tokenizer.save"], 1)
-WRITERS |= dict.fromkeys(["safetensors.serialize_file", "safetensors.torch.serialize_file"], 1)
+CHANGERS |= {"os.symlink": 1}  # the place of the path among the arguments
 _CHANGING_EVENTS = {"open", "os.remove", "os.rename", "os.rmdir", "os.truncate"}
-_PATH_KEYWORDS = ("path", "file", "f", "filename", "database")
-
-
-def cache_folders(*protected: Path) -> list[Path]:
-    """Where libraries keep their downloads, which are worth keeping."""
-    named = [os.environ.get(name) for name in ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")]
-    folders = [Path(folder).expanduser().resolve() for folder in ["~/.cache", *named] if folder]
-    return [folder for folder in folders if not any(path.resolve().is_relative_to(folder) for path in protected)]
+_PATH_KEYWORDS = ("path", "file", "f", "filename", "database", "name", "directory", "where")
 
 
 class Redirection:
     def __init__(self, shadow: Shadow) -> None:
         self.shadow, self.own, self.is_on = shadow, threading.local(), False
+
+    @contextmanager
+    def bypassed(self) -> Iterator[None]:
+        """Inside, this thread sees the real files."""
+        before, self.own.busy = getattr(self.own, "busy", False), True
+        try:
+            yield
+        finally:
+            self.own.busy = before
 
     def audit(self, event: str, arguments: tuple) -> None:
         """Refuses a change that has come by a way that is not redirected, such as `io.FileIO`."""
@@ -46,13 +38,10 @@ class Redirection:
             return
         if event == "open" and (not arguments[2] & _WRITING or os.path.isdir(arguments[0])):  # tempfile names a folder
             return
-        self.own.busy = True
-        try:
+        with self.bypassed():
             for path in arguments[: 2 if event == "os.rename" else 1]:
                 if isinstance(path, str | bytes | os.PathLike) and self.shadow.is_the_users(path):
                     raise PermissionError(errno.EACCES, "minillm keeps your files as they are", os.fspath(path))
-        finally:
-            self.own.busy = False
 
     def replacement(self, original: Callable, handle: Callable, place: int = 0) -> Callable:
         """`handle(call, real, arguments)` does the work. `call(path)` is the original, on that path."""
@@ -73,11 +62,8 @@ class Redirection:
                     return original(*args, **kwargs | {key: str(other)})
                 return original(*args[:place], str(other), *args[place + 1 :], **kwargs)
 
-            self.own.busy = True
-            try:
+            with self.bypassed():
                 return handle(call, path, *args[place + 1 :], **{k: v for k, v in kwargs.items() if k != key})
-            finally:
-                self.own.busy = False
 
         return redirected
 
@@ -131,11 +117,10 @@ class Redirection:
         real = None if self.shadow.is_empty else self.shadow.real(path)
         return [entry.name for entry in self.shadow.entries(real)] if real else call(None)
 
-    def replacements(self) -> Iterator[tuple[str, Callable, int]]:
-        for name, place in READERS.items():
-            yield name, partial(self.read, follow=name not in ("os.lstat", "os.readlink")), place
-        yield from ((name, self.write, place) for name, place in CHANGERS.items())
-        yield from ((name, partial(self.write, keep=False), place) for name, place in WRITERS.items())
+    def replacements(self) -> dict[str, Callable]:
+        """For Python's own functions: what makes a replacement out of each."""
+        found = {name: (partial(self.read, follow=name not in ("os.lstat", "os.readlink")), 0) for name in READERS}
+        found |= {name: (partial(self.write), place) for name, place in CHANGERS.items()}
         handles: dict[str, Callable] = {
             "builtins.open io.open tarfile.bltn_open bz2._builtin_open": self.open,
             "os.open": self.open_descriptor,
@@ -145,7 +130,8 @@ class Redirection:
             "os.scandir": self.scan,
             "os.listdir": self.names,
         }
-        yield from ((name, handle, 0) for names, handle in handles.items() for name in names.split())
+        found |= {name: (partial(handle), 0) for names, handle in handles.items() for name in names.split()}
+        return {name: partial(self.replacement, handle=handle, place=place) for name, (handle, place) in found.items()}
 
 
 class _Entry:
@@ -171,27 +157,3 @@ class _Entries(ExitStack):
 
     def __next__(self) -> _Entry:
         return next(self.entries)
-
-
-@contextmanager
-def files_kept(scratch: Path, *protected: Path) -> Iterator[None]:
-    """Inside, writes land in the scratch folder, and the user's own shell commands are skipped."""
-    redirection = Redirection(Shadow(scratch.resolve(), [scratch.resolve(), *cache_folders(*protected)]))
-    with ExitStack() as stack:
-        found: list[tuple[str, Any]] = []
-        for name, handle, place in redirection.replacements():
-            with suppress(ImportError, AttributeError):  # not installed, or not on this system
-                found.append((name, redirection.replacement(patch(name).get_original()[0], handle, place)))
-        by_original = {replacement.__wrapped__: replacement for _, replacement in found}
-        for name, method in vars(getattr(glob, "_StringGlobber", object)).items():  # Python 3.13 binds them early
-            if isinstance(method, staticmethod) and method.__func__ in by_original:
-                found.append((f"glob._StringGlobber.{name}", staticmethod(by_original[method.__func__])))
-        stack.callback(os.chdir, os.getcwd())
-        for name, replacement in found:
-            stack.enter_context(patch(name, replacement))
-        stack.enter_context(commands_skipped())
-        stack.enter_context(patch.object(tempfile, "tempdir", str(scratch)))
-        stack.enter_context(patch.object(sys, "dont_write_bytecode", True))
-        stack.enter_context(patch.object(redirection, "is_on", True))
-        sys.addaudithook(redirection.audit)  # Python has no way to take one off again
-        yield

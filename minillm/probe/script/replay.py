@@ -1,7 +1,7 @@
 """Repeats a script's calls on other ids. Masks, states and sizes are cut to fit the new batch."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from .. import guesses
 from ..crash import Refusal
-from ..operations import tensors_in, with_tensors
+from ..operations import repeated_at, tensors_in, with_tensors
 from .alignment import as_ids, trailing_runs
 from .invocations import Invocation
-from .program import Program, Step, ids_in, inputs_of, is_among
+from .program import Program, Unit, ids_in, is_among
 
 
 @dataclass
@@ -34,20 +34,30 @@ class Replay:
                 raise Refusal("the script's masks fit only a source of the recorded length")
             given.append((program.source, sources[:, :T] if self.crops_the_source else sources))
         values = {id(slot): _like(slot, new.T if program.is_time_first else new) for slot, new in given}
-        return [self._run(unit, values, B, T) for unit in program.leading_to(program.ends)][-1]
+        output = [self._run(unit, values, B, T) for unit in program.leading_to(1)][-1]
+        return self._without_a_start(output)
+
+    def _without_a_start(self, output: Any) -> Any:
+        """A decoder may put a row for its start token before the logits of its steps."""
+        program, length = self.program, self.program.shape[1]
+        shape = program.ends[0].outputs[0].shape[:-1]
+        if not (isinstance(output, Tensor) and len(program.batch.scoring.heads) == length and length + 1 in shape):
+            return output
+        axis = shape.index(length + 1)
+        return output if length in shape else output.narrow(axis, 1, output.size(axis) - 1)
 
     def _step_by_step(self, ids: Tensor) -> Tensor:
         program, (B, T), values = self.program, ids.shape, dict[int, Tensor]()
         self._require_room(T)
         for slot, column in zip(program.slots, ids.T, strict=False):
             values[id(slot)] = _like(slot, column.view(self._resized(ids_in(slot), B, program.shape[1]).shape))
-        for unit in program.leading_to(program.ends[:T]):
+        for unit in program.leading_to(T):
             self._run(unit, values, B, program.shape[1])
         classes = program.batch.scoring.classes
         logits = (next(x for x in end.outputs if x.size(-1) == classes) for end in program.ends[:T])
         return torch.stack([values[id(x)].reshape(B, -1) for x in logits], dim=1)
 
-    def _run(self, unit: Step, values: dict[int, Tensor], B: int, T: int) -> Any:
+    def _run(self, unit: Unit, values: dict[int, Tensor], B: int, T: int) -> Any:
         """`values` holds the new tensor for each recorded one."""
         rows, length = self.program.shape
         sizes = {rows * length: B * T, length: T, rows: B}
@@ -61,7 +71,7 @@ class Replay:
             function = unit.module if unit.method == "forward" else getattr(unit.module, unit.method)
             args, kwargs = ((*unit.arguments.values(), *unit.extra), {}) if unit.extra else ((), unit.arguments)
         else:
-            function, args, kwargs = unit.function, unit.args, unit.kwargs
+            function, args, kwargs = partial(repeated_at, unit.location, unit.function), unit.args, unit.kwargs
             sizes = sizes if unit.name in ("view", "reshape") else {}
 
         def new(argument: Any) -> Any:
@@ -105,7 +115,7 @@ class Replay:
         program, length = self.program, self.program.shape[1]
         if program.source is None or program.by_rows(program.source).size(1) != length:
             return False
-        given = (x for unit in program.leading_to(program.ends) for x in inputs_of(unit) if not x.requires_grad)
+        given = (x for unit in program.leading_to(len(program.ends)) for x in unit.inputs if not x.requires_grad)
         return any(length in x.shape and not is_among(x, [program.source, *program.slots]) for x in given)
 
     def _require_room(self, T: int) -> None:

@@ -1,16 +1,23 @@
 """What was seen of one model's training."""
 
+import statistics
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from ..crash import Crash
-from ..operations import Location, Operation, base_of, tensors_in
+from ..operations import Location, Operation, base_of
 from .alignment import Alignment
 from .invocations import Invocation
+from .meter import METER
+from .readings import Readings
 from .scoring import Scoring
+from .variables import variables_in
 
 
 @dataclass(frozen=True)
@@ -31,14 +38,18 @@ class Batch:
                 return best
         return None
 
+    @cached_property
+    def lookups(self) -> list[Operation]:
+        return [operation for operation in self.operations if operation.name == "embedding" and operation.args[1:]]
+
     def head_and_tables(self) -> list[Tensor]:
         """The output layer's matrix, and then the table of the ids that it goes on from, if it has one."""
         head = self.scoring.heads[-1]
-        bases = map(base_of, tensors_in((head.args, head.kwargs)))
+        bases = map(base_of, head.inputs)
         matrices: list[Tensor] = [
             x for x in bases if isinstance(x, nn.Parameter) and x.dim() == 2 and self.scoring.classes in x.shape
         ]
-        lookups = [op for op in self.operations[: head.index] if op.name == "embedding" and len(op.args) > 1]
+        lookups = [op for op in self.lookups if op.index < head.index]
         if self.alignment:
             lookups = [op for op in lookups if op.args[0] is self.alignment.read[-1]]
         tables = [op.args[1] for op in lookups if self.alignment or len(op.args[1]) == self.scoring.classes]
@@ -49,6 +60,8 @@ class Batch:
 class Backward:
     location: Location | None
     in_evaluation: Invocation | None  # a call that led to it with dropout off
+    is_finite: bool = True  # its loss
+    follows_a_waste: bool = False  # the gradients of the pass before were cleared without an update
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,11 @@ class Update:
     has_gradients: bool
     is_stale: bool  # some of the gradients were there at the update before
     moves: bool  # its learning rate is not 0
+    optimizer: torch.optim.Optimizer | None
+
+    def replaces_the_optimizer_of(self, earlier: "Update") -> bool:
+        old, new = earlier.optimizer, self.optimizer
+        return bool(old and old.state and new is not old and type(new) is type(old) and self.weights == earlier.weights)
 
 
 @dataclass(frozen=True)
@@ -65,16 +83,18 @@ class Clip:
     location: Location | None
     has_gradients: bool
     limit: float
+    scaler: torch.amp.GradScaler | None  # that has scaled the gradients, and not yet unscaled them
 
 
 @dataclass(frozen=True)
 class Draw:
-    """What `multinomial` was given, and the settings in the function that called it."""
+    """What `multinomial` or the like was given, and the settings in the function that called it."""
 
     slope: float | None  # of the log-probabilities against the logits
     kept: int | None  # tokens that could come
     temperature: float | None
     top_k: float | None
+    is_even: bool = False  # it was given no chances
 
 
 @dataclass
@@ -87,7 +107,8 @@ class Prediction:
     site: Location | None
     has_dropout_on: bool
     forgets: bool  # no cache came with the ids, and no state or the same as last time
-    may_lead_to_a_loss: bool = field(default_factory=torch.is_grad_enabled)
+    stranger: nn.Module | None  # the model, if it is a new one that got no weights
+    node: torch.autograd.graph.Node | None  # behind its logits, for as long as they may yet lead to a loss
     pick: Location | None = None  # of the operation that chose a token
     draw: Draw | None = None
     softmax: Location | None = None
@@ -105,11 +126,37 @@ class Run:
     steps: int = 0
     has_dropout: bool = False  # as the model was then: the script may change it later
     crash: Crash | None = None  # in the statement that trained
+    was_cut_anywhere: bool = False  # the watch ended by the clock, perhaps in the middle of a text
+    has_ended: bool = False  # the script has
+    later_errors: list[BaseException] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
+    readings: Readings = field(default_factory=Readings)
+    loaders: list[DataLoader | None] = field(default_factory=list)  # the one that fed each backward pass
+    scopes: list[dict[str, Any]] = field(default_factory=list)  # the variables of the user's code that trained
+
+    @property
+    def loader(self) -> DataLoader | None:
+        return statistics.mode(self.loaders) if self.loaders else None
+
+    @property
+    def alignments(self) -> list[Alignment]:
+        return [batch.alignment for batch in self.batches if batch.alignment]
+
+    @cached_property
+    def variables(self) -> dict[str, Any]:
+        """By path, such as `data.val_set`."""
+        return variables_in([*self.scopes, *METER.scopes.values()])
 
     @property
     def settled_predictions(self) -> list[Prediction]:
-        return [each for each in self.predictions if not each.may_lead_to_a_loss]
+        return [each for each in self.predictions if not each.node]
+
+    def settle_predictions(self, nodes: Container = ()) -> None:
+        """A line that led to a loss, with these nodes behind it, was training. Samplers often record gradients too."""
+        training = {each.site for each in self.predictions if each.node and each.node in nodes}
+        self.predictions = [each for each in self.predictions if not (each.node and each.site in training)]
+        for each in self.predictions:
+            each.node = None
 
     def of_kind(self, kind: type) -> list:
         return [event for event in self.events if isinstance(event, kind)]

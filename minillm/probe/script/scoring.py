@@ -11,16 +11,8 @@ from ..operations import REARRANGING, Operation
 LOSSES = {"cross_entropy", "nll_loss"}
 UNSCORED = -1
 _CASTS = {"to", "float", "type_as", "dropout"}
-_MOVING = (REARRANGING - _CASTS) | {
-    "cat",
-    "concat",
-    "stack",
-    "vstack",
-    "setitem",
-    "index_select",
-    "swapaxes",
-    "movedim",
-}
+_MOVING = (REARRANGING - _CASTS) | {"cat", "concat", "stack", "vstack", "setitem", "index_select"}
+_MOVING |= {"swapaxes", "movedim"}
 
 
 def _is_a_layer(operation: Operation) -> bool:
@@ -42,6 +34,7 @@ class Scoring:
     labels: list[Tensor] = field(default_factory=list)  # for each head, in its own layout; UNSCORED where none counts
     ignored: list[Tensor] = field(default_factory=list)  # likewise: the labels that do not count
     misread: Operation | None = None  # a loss or softmax that takes another axis for the classes
+    scores_constants: bool = False  # some labels count against logits that no head made
 
     @classmethod
     def of(cls, root: Operation) -> "Scoring":
@@ -104,6 +97,7 @@ class Scoring:
             target = (loss.args[1] if len(loss.args) > 1 else loss.kwargs["target"]).cpu()
             target = target.argmax(axis) if target.is_floating_point() else target.long()
             cells, counts = (given.select(axis, 0) // V).long(), gradient.cpu().any(dim=axis)
+            self.scores_constants |= bool((counts & (cells < 0)).any())
             labels[cells[counts & (cells >= 0)]] = target.view_as(cells)[counts & (cells >= 0)]
             ignored[cells[~counts & (cells >= 0)]] = target.view_as(cells)[~counts & (cells >= 0)]
         shapes = [_classes_last(head).shape[:-1] for head in self.heads]

@@ -6,6 +6,10 @@ import shutil
 from pathlib import Path
 
 
+class MissingFolder(FileNotFoundError):
+    """A file was to be written into it."""
+
+
 class Shadow:
     """Its own calls must reach the real file system. `redirection.py` sees to that."""
 
@@ -43,7 +47,7 @@ class Shadow:
     def writable(self, real: Path, keep: bool = True) -> Path:
         twin, now = self.twin(real), self.current(real)
         if not self.current(real.parent).is_dir():
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(real))
+            raise MissingFolder(errno.ENOENT, os.strerror(errno.ENOENT), str(real))
         twin.parent.mkdir(parents=True, exist_ok=True)
         self.is_empty = False
         if now != twin and now.is_dir():

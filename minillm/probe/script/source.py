@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from traceback import extract_tb
 from types import CodeType, ModuleType
@@ -16,10 +17,13 @@ from unittest.mock import MagicMock
 
 from ...errors import InputError
 from ..crash import one_line
-from .loops import METER, NAME, Metered
+from .meter import METER
+from .rewriting import NAME, rewritten
 
 _SHELL_OR_MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(!(?!=)|%[A-Za-z%]|\?|[\w.]+\?+\s*$|(pip|conda|cd|ls) [-\w./])")
 _RUNS_ITS_BODY = re.compile(r"%%(time|capture|prun)\b")
+_WRITES_ITS_BODY = re.compile(r"%%(?:writefile|file) +(-a +)?['\"]?(.+?)['\"]?\s*?\n")
+_RUNS_A_FILE = re.compile(r"\s*%run +(?:-\w+ +)*['\"]?(.+?\.(?:py|ipynb))")
 _TRAINS = re.compile(r"\.backward\(|\b(\w*train\w*|fit)\(")
 
 
@@ -49,7 +53,7 @@ def statements_of(path: Path) -> list[Statement]:
 def _compiled(text: str | bytes, name: str, flags: int) -> list[Statement]:
     found = []
     for node in ast.parse(text, name).body:
-        tree = Metered().visit(ast.Module([node], []))
+        tree = rewritten(ast.Module([node], []), name)
         found.append(Statement(node, compile(tree, name, "exec", flags, dont_inherit=True)))
         flags |= found[-1].code.co_flags & __future__.annotations.compiler_flag
     return found
@@ -61,8 +65,12 @@ def _cells(path: Path) -> Iterator[tuple[str, str]]:
     except (ValueError, KeyError, TypeError):
         raise InputError("not a Jupyter notebook, or cut short") from None
     for number, (kind, text) in enumerate(cells, start=1):
-        if kind == "code" and (not text.lstrip().startswith("%%") or _RUNS_ITS_BODY.match(text.lstrip())):
-            yield f"{path}[cell {number}]", _without_magics(text)
+        name, start = f"{path}[cell {number}]", text.lstrip()
+        if kind == "code" and (found := _WRITES_ITS_BODY.match(start)):
+            mode, body = "a" if found[1] else "w", start[found.end() :] + "\n"
+            yield name, f"with open({found[2]!r}, {mode!r}, encoding='utf-8') as _: _.write({body!r})"
+        elif kind == "code" and (not start.startswith("%%") or _RUNS_ITS_BODY.match(start)):
+            yield name, _without_magics(text)
 
 
 def _without_magics(text: str) -> str:
@@ -79,7 +87,8 @@ def _without_magics(text: str) -> str:
             while lines[place].endswith("\\") and place + 1 < len(lines):
                 lines[place], place = "", place + 1
             timed = re.sub(r"%time\s+", "", lines[place], count=1)  # it may well be the training
-            lines[place] = timed if timed != lines[place] else f"{found[1]}pass"
+            instead = f"_minillm_run({run[1]!r})" if (run := _RUNS_A_FILE.match(lines[place])) else "pass"
+            lines[place] = timed if timed != lines[place] else found[1] + instead
     return "\n".join(lines) + "\n"
 
 
@@ -108,8 +117,14 @@ def module_for(path: Path, name: str) -> ModuleType:
     module.__file__, module.__package__ = str(path), ".".join(package)
     vars(module)[NAME] = METER
     if path.suffix == ".ipynb":
-        vars(module).update(display=print, get_ipython=MagicMock)
+        vars(module).update(display=print, get_ipython=MagicMock, _minillm_run=partial(_run_in, vars(module)))
     return module
+
+
+def _run_in(names: dict, file: str) -> None:
+    """As `%run` does. Notebooks share their classes that way."""
+    for statement in statements_of(Path(file).resolve()):
+        exec(statement.code, names)
 
 
 def place_of(error: BaseException, path: Path) -> str:

@@ -16,21 +16,25 @@ from torch.utils.data import DataLoader
 
 from ..operations import Location, Recording, caller, is_torchs, tensors_in
 from ..weights import leaves_among, nodes_behind
-from .aftermath import Aftermath
+from .aftermath import Aftermath, draws_observed
 from .alignment import alignments
 from .invocations import Invocation
-from .loops import METER
+from .meter import METER
 from .offline import GivenUp
+from .readings import prints_observed
 from .run import Backward, Batch, Clip, Run, Update, has_dropout
 from .scoring import Scoring
+from .variables import scopes_from
 
 STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can switch dropout off, so that waits for one
 STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
 SECONDS = 2  # after the second step
 LONGEST_ACCUMULATION, LONGEST_PASS = 260, 200_000  # backward passes; operations
-CALLS_A_LOOP, LATE_PASSES = 8, 4  # after the watch: of the model; backward passes, if no loop of the user's ends them
+MOST_KEPT = 200_000_000  # numbers in the batches that are kept; after those, no more are recorded
+CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward passes, if no loop of the user's ends them
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
+_SCALING = {"GradScaler.scale", "GradScaler.unscale_", "GradScaler.step"}
 
 
 class Watcher(TorchFunctionMode):
@@ -42,6 +46,9 @@ class Watcher(TorchFunctionMode):
         self.is_armed = self.is_busy = False
         self.stack: list[tuple[FrameType, Invocation]] = []
         self.may_be_another_model = False  # the script has moved on to a further statement
+        self.loader: DataLoader | None = None  # the one that gave the latest batch
+        self.scaler: torch.amp.GradScaler | None = None
+        self.loaded: set[nn.Module] = set()  # from a checkpoint
         self.restart()
         self._forget()
 
@@ -53,12 +60,17 @@ class Watcher(TorchFunctionMode):
         self.pending: set[Tensor] = set()  # reached since the last update
         self.deadline, self.wants_a_batch = float("inf"), True
         self.aftermath: Aftermath | None = None
-        METER.allowance = float("inf")
+        self.numbers_kept, self.callees = 0, list[Invocation]()  # the outermost calls with dropout, of the last pass
+        METER.allowance, METER.is_resting = float("inf"), lambda: bool(self._resting())
+        METER.granted.clear()
+
+    def _resting(self) -> Invocation | None:
+        return next((call for call in self.callees if not call.module.training), None)
 
     def let_go(self) -> None:
         """The loops that train now end, and what the script goes on to do with its model is watched."""
         with self.unobserved():
-            self.aftermath, self.late_passes = Aftermath(self.run, self.built), 0
+            self.aftermath, self.late_passes = Aftermath(self.run, self.built, self.loaded), 0
         self.deadline, self.is_armed, METER.allowance = float("inf"), False, CALLS_A_LOOP
         self.stack.clear()
         self._forget()
@@ -66,23 +78,27 @@ class Watcher(TorchFunctionMode):
 
     def next_statement(self) -> None:
         self.may_be_another_model = True
-        for prediction in self.run.predictions:
-            prediction.may_lead_to_a_loss = False
+        self.run.settle_predictions()
 
     def _forget(self) -> None:
         self.recording, self.invocations = Recording(torch.empty(0), values=False), list[Invocation]()
         batches = self.run.batches
-        self.wants_a_batch = len(batches) < (BATCHES if any(batch.alignment for batch in batches) else STEPS)
+        wanted = BATCHES if any(batch.alignment for batch in batches) else STEPS
+        self.wants_a_batch = len(batches) < wanted and self.numbers_kept < MOST_KEPT
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        build, batches = Optimizer.__init__, DataLoader.__iter__
+        build, batches, load = Optimizer.__init__, DataLoader.__iter__, nn.Module.load_state_dict
 
         def build_and_arm(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
             build(optimizer, *args, **kwargs)
             self.run.optimizers.append(optimizer)
             if not self.aftermath:
                 self._arm()
+
+        def load_and_note(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            self.loaded.update(module.modules())
+            return load(module, *args, **kwargs)
 
         def note(parent: nn.Module, *_: Any) -> None:
             if not any(each.method == "forward" for _, each in self.stack):  # one built there lasts for one call
@@ -94,6 +110,9 @@ class Watcher(TorchFunctionMode):
             stack.enter_context(register_optimizer_step_post_hook(lambda optimizer, *_: self._stepped(optimizer)))
             stack.enter_context(patch.object(Optimizer, "__init__", build_and_arm))
             stack.enter_context(patch.object(DataLoader, "__iter__", lambda loader: self._shortened(loader, batches)))
+            stack.enter_context(patch.object(nn.Module, "load_state_dict", load_and_note))
+            stack.enter_context(draws_observed(lambda: self.aftermath))
+            stack.enter_context(prints_observed(lambda: self.run.readings))
             stack.callback(sys.setprofile, None)
             stack.enter_context(self)
             yield
@@ -110,27 +129,37 @@ class Watcher(TorchFunctionMode):
         run, steps, events = self.run, self.run.steps, len(self.run.events)
         work = METER.work
         for count, batch in enumerate(source):
-            if METER.work - work > METER.allowance:
-                return
             is_evaluating = steps and count >= 2 and len(run.events) == events and run is self.run
-            if run.steps >= steps + STEPS_AN_EPOCH or is_evaluating:
-                if steps and not is_evaluating and not self.aftermath:  # the second epoch has shown all there is
-                    self.enough()
-                return
+            if METER.work - work > METER.allowance or is_evaluating:
+                break
+            if run.steps >= steps + STEPS_AN_EPOCH:
+                if not steps or self.aftermath:
+                    break
+                self.enough()  # the second epoch has shown all there is, but for the branches of one more round
+            self.loader = loader
             yield batch
+        self.loader = None
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if self.is_busy:
             return func(*args, **kwargs or {})
         if args and isinstance(args[0], Tensor) and time.monotonic() > self.deadline:  # not while no_grad() ends
+            self.run.was_cut_anywhere |= not self.aftermath
             self.enough()
         if func in (Tensor.backward, torch.autograd.backward):
             with self.unobserved():
                 self._before_backward(next(tensors_in(args)), caller(sys._getframe(1)))
                 return func(*args, **kwargs or {})
+        result = self._observed(func, types, args, kwargs)
+        if func is nn.functional.embedding:
+            self.run.readings.note_lookup(args[0], args[1], result)
+        return result
+
+    def _observed(self, func: Callable, types: Any, args: tuple, kwargs: Any) -> Any:
         if self.aftermath:
             return self.aftermath.observed(func, args, kwargs or {})
-        if self.is_armed and torch.is_grad_enabled() and self.wants_a_batch:
+        fills_in_a_number = func is Tensor.__setitem__ and not isinstance(args[2], Tensor)  # some encode a text so
+        if self.is_armed and torch.is_grad_enabled() and self.wants_a_batch and not fills_in_a_number:
             if len(self.recording.operations) > LONGEST_PASS:
                 self._forget()
             return self.recording.__torch_function__(func, types, args, kwargs)
@@ -156,6 +185,8 @@ class Watcher(TorchFunctionMode):
                 self.stack[0][1].runs_layers = True
             if frame.f_code.co_name in _CLIPPING and is_torchs(frame):
                 self._clipping(frame)
+            elif frame.f_code.co_qualname in _SCALING:
+                self.scaler = frame.f_locals["self"] if frame.f_code.co_name == "scale" else None
             elif not self.stack or self.stack[-1][1].records_gradients:
                 parent = self.stack[-1][1] if self.stack else None
                 if begun := Invocation.of(frame, parent, len(self.recording.operations)):
@@ -174,13 +205,15 @@ class Watcher(TorchFunctionMode):
     def _clipping(self, frame: FrameType) -> None:
         limit = frame.f_locals.get("max_norm", frame.f_locals.get("clip_value", 0))
         with self.unobserved():
-            self.run.events.append(Clip(caller(frame), any(map(_has_gradient, self.pending)), float(limit)))
+            has_gradients = any(map(_has_gradient, self.pending))
+            self.run.events.append(Clip(caller(frame), has_gradients, float(limit), self.scaler))
 
     def _before_backward(self, loss: Tensor, location: Location | None) -> None:
         nodes = nodes_behind([loss])
         reached = leaves_among(nodes)
-        METER.work += TRAINING_WORK
-        self.run.predictions = self.run.settled_predictions
+        METER.trained_at = METER.work = METER.work + TRAINING_WORK
+        self.run.settle_predictions(nodes)
+        self.run.readings.note_backward(nodes)
         signs = self.may_be_another_model, self.run.start and reached.isdisjoint(self.run.start)
         if all(signs) or (self.aftermath and any(signs)):  # once the watch is over, either shows a new training
             self.restart()
@@ -188,15 +221,20 @@ class Watcher(TorchFunctionMode):
             self.late_passes += 1
             if self.late_passes > LATE_PASSES:
                 raise GivenUp
+            if call := self._resting():
+                self.run.events.append(Backward(location, call))
             return
         run, self.may_be_another_model = self.run, False
         if self.pending and not run.optimizers and any(not w.equal(run.start[w]) for w in self.pending):
-            self._updated(set(self.pending), None, has_gradients=True)  # by hand
+            self._updated(set(self.pending), None, None)  # by hand
         passes = len(run.of_kind(Backward))
         run.is_complete = passes >= LONGEST_ACCUMULATION
         if run.steps >= (STEPS_WITH_DROPOUT if run.has_dropout else STEPS) or run.is_complete:
             return self.enough()
         self.used = set(filter(_has_gradient, self.used))
+        wasted = bool(self.pending & reached) and not any(map(_has_gradient, self.pending))
+        run.loaders.append(self.loader)
+        run.scopes += scopes_from(sys._getframe()) if not passes else ()
         for weight in reached:
             self.pending.add(weight)
             if weight not in run.start:
@@ -207,32 +245,39 @@ class Watcher(TorchFunctionMode):
         for invocation in self.invocations if passes else ():  # before the first, it may be a trial of the shapes
             if not invocation.parent and invocation.outputs and invocation not in led_here:
                 self._led_to_no_loss(invocation)
-        run.has_dropout |= any(map(has_dropout, {each.module for each in led_here if not each.parent}))
-        resting = (each for each in led_here if not each.parent and not each.is_training and has_dropout(each.module))
-        run.events.append(Backward(location, next(resting, None)))
+        self._note_pass(loss, led_here, location, wasted)
+        self._forget()
+        self._arm()
+
+    def _note_pass(self, loss: Tensor, led_here: list[Invocation], location: Location | None, wasted: bool) -> None:
+        run, outermost = self.run, [each for each in led_here if not each.parent]
+        with_dropout = set(filter(has_dropout, {each.module for each in outermost}))
+        self.callees = [each for each in outermost if each.module in with_dropout]
+        run.has_dropout |= bool(with_dropout)
+        resting = next((each for each in self.callees if not each.is_training), None)
+        run.events.append(Backward(location, resting, bool(loss.isfinite().all()), wasted))
         if root := self.recording.makers.get(id(loss)):
             operations, scoring = self.recording.operations, Scoring.of(root)
             run.batches.append(Batch(operations, led_here, scoring, list(alignments(scoring, operations, led_here))))
-        self._forget()
-        self._arm()
+            self.numbers_kept += sum(x.numel() for op in operations for x in op.outputs if x._base is None)
 
     def _stepped(self, optimizer: Optimizer) -> None:
         if self.is_busy or self.aftermath:  # it may step inside the backward pass
             return
         with self.unobserved():
             held = {weight for group in optimizer.param_groups for weight in group["params"]}
-            moves = any(group.get("lr") != 0 for group in optimizer.param_groups)
-            self._updated(held, caller(sys._getframe(2)), any(map(_has_gradient, held)), moves)
+            self._updated(held, caller(sys._getframe(2)), optimizer)
         METER.work += TRAINING_WORK
         if self.run.steps > STEPS_WITH_DROPOUT:  # none of them had a backward pass
             self.enough()
 
-    def _updated(self, held: set[Tensor], location: Location | None, has_gradients: bool, moves: bool = True) -> None:
-        run = self.run
+    def _updated(self, held: set[Tensor], location: Location | None, optimizer: Optimizer | None) -> None:
+        run, has_gradients = self.run, optimizer is None or any(map(_has_gradient, held))
+        moves = optimizer is None or any(group.get("lr") != 0 for group in optimizer.param_groups)
         last = next((event for event in reversed(run.events) if not isinstance(event, Clip)), None)
         is_stale = has_gradients and isinstance(last, Backward) and bool(held & self.used & self.pending)
         run.steps += not (isinstance(last, Update) and last.weights != held)  # several optimizers make one step
-        run.events.append(Update(location, held, has_gradients, is_stale, moves))
+        run.events.append(Update(location, held, has_gradients, is_stale, moves, optimizer))
         self.used |= set(filter(_has_gradient, held))
         self.pending -= held
         if run.steps == 2:

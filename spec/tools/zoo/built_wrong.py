@@ -102,6 +102,31 @@ class DropoutInAMethod(ForgottenDropout):
         return self.dropout(self.layer(x).tanh())
 
 
+@breaks("dropout", "warn")
+class DropoutTwice(DropoutInAMethod):
+    def feed(self, x):
+        return self.dropout(super().feed(x))  # here
+
+
+@breaks("dropout", "warn")
+class DropoutOnTheLogits(ForgottenDropout):
+    def forward(self, ids):
+        return self.dropout(self.logits(ids))  # here
+
+
+@breaks("dropout", "warn")
+class RateTakenForTheShareThatIsKept(DropoutInAMethod):
+    def build(self):
+        self.dropout = nn.Dropout(0.9)  # here
+
+
+@breaks("sharing", "warn")
+class OneNormBesideALayerThatIsUsedTwice(Tiny):
+    def feed(self, x):
+        x = self.norm(x)  # here
+        return self.layer(x) * self.layer(x).sigmoid()
+
+
 @breaks("activations")
 class NoActivation(Widening):
     def feed(self, x):
@@ -260,6 +285,40 @@ class DropoutAlwaysOnTheEmbeddings(Tiny):
 class OnePositionForAll(Tiny):
     def embed(self, ids):
         return self.embedding(ids) + self.positions(torch.zeros_like(ids))
+
+
+@correct
+class Sinusoids(Tiny):
+    def build(self):
+        del self.positions
+
+    def table(self, places, pairs):
+        angles = places / 10_000 ** (2 * pairs / E)
+        return torch.cat([angles.sin(), angles.cos()], -1)
+
+    def embed(self, ids):
+        places, pairs = (torch.arange(size, device=ids.device) for size in (ids.size(1), E // 2))
+        return self.embedding(ids) + self.table(places[:, None], pairs)
+
+
+@breaks("sinusoids", "warn")
+class CosinesOfOtherFrequencies(Sinusoids):
+    def table(self, places, pairs):
+        return torch.cat(
+            [super().table(places, pairs)[:, : E // 2], super().table(places, pairs + 0.5)[:, E // 2 :]], -1
+        )
+
+
+@breaks("sinusoids", "warn")
+class WavesThatGetFaster(Sinusoids):
+    def table(self, places, pairs):
+        return super().table(places, -pairs)
+
+
+@breaks("sinusoids", "warn")
+class ExponentDoubledTwice(Sinusoids):
+    def table(self, places, pairs):
+        return super().table(places, 2 * pairs)
 
 
 @correct
@@ -438,6 +497,13 @@ def with_another_activation_than_its_reference():
     reference = deepcopy(model)
     model.feed = lambda x: model.layer(x).relu()  # here
     return Adapter(model, reference=reference)
+
+
+@correct
+class AsManyRowsAsPositions(Translator):
+    def forward(self, source, target):
+        assert len(target) == target.size(1) > 3
+        return super().forward(source, target)
 
 
 @correct

@@ -115,3 +115,22 @@ class TopPDropsTheCrossingToken(Writer):
     def nucleus(self, chances, p):
         ranked, order = chances.sort(descending=True)
         return chances.scatter(1, order, ranked * ((ranked.cumsum(1) <= p + 1e-6) | (ranked == ranked[:, :1])))
+
+
+@correct
+class Penalised(Tiny):
+    def lowered(self, logits, penalty):
+        return torch.where(logits > 0, logits / penalty, logits * penalty)
+
+    def generate(self, ids, max_new_tokens, repetition_penalty=1.2):
+        for _ in range(max_new_tokens):
+            logits = self(ids[:, -self.context :])[:, -1]
+            logits = logits.scatter(1, ids, self.lowered(logits.gather(1, ids), repetition_penalty))
+            ids = torch.cat([ids, logits.softmax(1).multinomial(1)], dim=1)
+        return ids
+
+
+@breaks("sampling")
+class PenaltyDividesNegativeLogits(Penalised):
+    def lowered(self, logits, penalty):
+        return logits / penalty

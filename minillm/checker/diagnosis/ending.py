@@ -1,0 +1,35 @@
+"""Tells a script's own late errors from those that come of ending its loops early, or of this machine."""
+
+import os
+from pathlib import Path
+from traceback import FrameSummary, extract_tb
+
+from ...probe.crash import one_line
+from ...probe.script.meter import METER
+from ...probe.script.shadow import MissingFolder
+from ...probe.script.variables import lines_matching
+
+
+def _users_frames(error: BaseException) -> list[FrameSummary]:
+    return [frame for frame in extract_tb(error.__traceback__) if frame.filename in METER.files]
+
+
+def place_of(error: BaseException) -> str | None:
+    return next((f"{frame.filename}:{frame.lineno}" for frame in reversed(_users_frames(error))), None)
+
+
+def told(error: BaseException) -> str:
+    if isinstance(error, MissingFolder):
+        return f"writes into {Path(error.filename).parent.name}/, which it never makes"
+    return f"raised {one_line(error)}"
+
+
+def is_the_scripts_own(error: BaseException) -> bool:
+    if isinstance(error, MissingFolder):  # a shell command that would have made it was skipped
+        return Path(error.filename).is_relative_to(os.getcwd()) and not lines_matching("mkdir |%cd ")
+    if isinstance(error, NameError):  # a name that is bound somewhere may be in a line that was not reached
+        bound = rf"\b{error.name}\b[\w\s,.:()]*(=(?!=)| in )|\b(import|def|class|as)\b.*\b{error.name}\b|import \*"
+        return error.name is not None and not lines_matching(bound)
+    is_a_wrong_call = isinstance(error, TypeError) and "argument" in str(error) and "()" in str(error)
+    is_in_the_model = any(frame.name == "forward" for frame in _users_frames(error))
+    return is_in_the_model or (is_a_wrong_call and "NoneType" not in str(error))

@@ -1,0 +1,49 @@
+"""Decides when the user's loops end, so that a script gets from its first steps to what follows its training."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+SPARE_ROUNDS = 2  # of a loop that does not train: it may run over the training and the validation set
+
+
+@dataclass
+class Meter:
+    """A loop is over once `work` has grown by more than `allowance` since its `start`. rewriting.py makes it ask."""
+
+    work: int = 0
+    allowance: float = float("inf")
+    trained_at: int = 0  # the work at the latest backward pass
+    is_resting: Callable[[], bool] = bool  # whether the trained model's dropout is off
+    always_teaches: bool = False
+    granted: Counter = field(default_factory=Counter)
+    files: set[str] = field(default_factory=set)  # the user's, and their notebook's cells
+    scopes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the variables of each call that made a batch
+
+    @property
+    def ends_loops(self) -> bool:
+        return self.allowance < float("inf")
+
+    def ends(self, start: int, loop: str, branches: tuple[str, ...]) -> bool:
+        """A loop that trains goes round again for its periodic branches, and to show if dropout comes back on."""
+        if start >= self.trained_at:
+            return not self._grant((loop, start), SPARE_ROUNDS)
+        is_owed = not all(map(self.granted.get, branches)) and self._grant(loop)
+        return not (is_owed or (self.is_resting() and self._grant((loop, "resting"))))
+
+    def is_due(self, start: int, branch: str) -> bool:
+        """What a training loop does every so many steps, it does once before it is ended."""
+        return self.ends_loops and start < self.trained_at and self._grant(branch)
+
+    def _grant(self, wish: object, times: int = 1) -> bool:
+        self.granted[wish] += 1
+        return self.granted[wish] <= times
+
+    def returns(self, batch: Any, function: str, split: Any, variables: dict[str, Any]) -> Any:
+        call = f"{function}({split!r})" if isinstance(split, str) else function
+        self.scopes[call] = variables | {call: batch}
+        return batch
+
+
+METER = Meter()

@@ -1,0 +1,112 @@
+"""Changes the user's code, as it is loaded, so that it asks the meter. No line moves."""
+
+import ast
+import site
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+from .. import guesses
+from .meter import METER
+
+NAME = "_minillm_meter"
+
+
+def rewritten(tree: ast.Module, file: str) -> ast.Module:
+    METER.files.add(file)
+    return Metered(file).visit(tree)
+
+
+def _parsed(text: str, beside: ast.AST) -> Any:
+    """A statement, on the line of the node that it stands beside."""
+    [statement] = ast.parse(text).body
+    for part in ast.walk(statement):
+        ast.copy_location(part, beside)
+    return statement
+
+
+class Metered(ast.NodeTransformer):
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.function: ast.FunctionDef | None = None
+        self.loop: tuple[str, list[str]] | None = None  # the innermost: its start, and its periodic branches
+        self.target = ""  # of the assignment that is being visited
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if not any("jit" in ast.unparse(decorator) for decorator in node.decorator_list):
+            with patch.multiple(self, function=node, loop=None):
+                self.generic_visit(node)
+        return node
+
+    def visit_For(self, node: ast.For | ast.While) -> Any:
+        if self.function and self.function.name == "forward":
+            return self.generic_visit(node)
+        start, branches = f"_minillm_{node.lineno}", list[str]()
+        with patch.object(self, "loop", (start, branches)):
+            self.generic_visit(node)
+        asks = f"{NAME}.ends({start}, {self._place(node)!r}, {tuple(branches)})"
+        node.body.insert(0, _parsed(f"if {NAME}.work - {start} > {NAME}.allowance and {asks}: break", node))
+        return [_parsed(f"{start} = {NAME}.work", node), node]
+
+    visit_While = visit_For
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        self.generic_visit(node)
+        parts = node.test.values if isinstance(node.test, ast.BoolOp) else [node.test]
+        periodic = [place for place, part in enumerate(parts) if guesses.PERIODIC.fullmatch(ast.unparse(part))]
+        if self.loop and periodic:  # as in `step > 0 and step % 500 == 0`
+            self.loop[1].append(branch := f"{self._place(node)} if")
+            either = _parsed(f"_ or {NAME}.is_due({self.loop[0]}, {branch!r})", node).value
+            either.values[0], parts[periodic[0]] = parts[periodic[0]], either
+            node.test = node.test if parts[1:] else either
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        with patch.object(self, "target", ast.unparse(node.targets[0])):
+            return self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """`random.random() < teacher_forcing_ratio`. Only a decoder that reads its labels shows how they line up."""
+        is_a_toss = isinstance(node.left, ast.Call) and guesses.TOSS.fullmatch(ast.unparse(node.left))
+        if is_a_toss and guesses.TEACHING.search(f"{self.target} {ast.unparse(node)}"):
+            node.left = _parsed(f"0.0 if {NAME}.always_teaches else {ast.unparse(node.left)}", node).value
+        return node
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        """`get_batch("val")` may split the data itself, in variables that are gone afterwards."""
+        self.generic_visit(node)
+        names = [argument.arg for argument in self.function.args.args] if self.function else []
+        if self.function and node.value and (split := next(filter(guesses.SPLIT.fullmatch, names), None)):
+            call = _parsed(f"{NAME}.returns(None, {self.function.name!r}, {split}, locals())", node).value
+            call.args[0], node.value = node.value, call
+        return node
+
+    def _place(self, node: ast.stmt) -> str:
+        return f"{self.file}:{node.lineno}"
+
+
+def is_the_users_code(file: str) -> bool:
+    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), str(Path(__file__).parents[2])]
+    path = Path(file)
+    return "site-packages" not in path.parts and not any(map(path.is_relative_to, libraries))
+
+
+@contextmanager
+def imports_rewritten(*folders: Path) -> Iterator[None]:
+    """The training loop is often in another file than the script."""
+    execute = SourceFileLoader.exec_module
+
+    def execute_rewritten(loader: SourceFileLoader, module: ModuleType) -> None:
+        if not (any(map(Path(loader.path).is_relative_to, folders)) and is_the_users_code(loader.path)):
+            return execute(loader, module)
+        tree = rewritten(ast.parse(loader.get_data(loader.path), loader.path), loader.path)
+        vars(module)[NAME] = METER
+        exec(compile(tree, loader.path, "exec", dont_inherit=True), vars(module))
+
+    with patch.object(SourceFileLoader, "exec_module", execute_rewritten):
+        yield

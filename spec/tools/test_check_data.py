@@ -1,0 +1,99 @@
+"""A script's held-out data and its vocabulary."""
+
+import pytest
+
+from .scripts import MODEL, assert_one_finding, passed, script
+
+pytestmark = pytest.mark.slow
+
+TEXT = """
+import json, random
+text = "".join(random.choices("abcdefghijklmnopqrstuvwxyz0123456789", k=20_000))
+letters = sorted(set(text))
+to_id = {letter: id for id, letter in enumerate(letters, start=1)} | {"<pad>": 0}
+to_letter = {id: letter for letter, id in to_id.items()}
+counts = {letter: text.count(letter) for letter in letters}
+data = torch.tensor([to_id[letter] for letter in text])
+model = Model(len(to_id))
+optimizer = torch.optim.SGD(model.parameters())
+
+def loss_of(rows):
+    return F.cross_entropy(model(rows[:, :-1]).mT, rows[:, 1:])
+
+def learn(rows):
+    model.train().zero_grad()
+    loss_of(rows).backward()
+    optimizer.step()
+    model.eval()
+"""
+SLICES = """
+train_data, val_data = data[:18_000], data[18_000:]
+
+def get_batch(split):
+    source = train_data if split == "train" else val_data
+    return torch.stack([source[start : start + 33] for start in torch.randint(len(source) - 33, (4,))]), None
+
+for step in range(9000):
+    learn(rows := get_batch("train")[0])
+    if step % 500 == 499:
+        print("val loss", loss_of(get_batch("val")[0]))
+torch.save(model.state_dict(), "last.pt")
+"""
+LOADERS = """
+train_set = torch.utils.data.TensorDataset(data.unfold(0, 33, 33))
+train_set, valid_set = torch.utils.data.random_split(train_set, [0.9, 0.1])
+valid_loader = torch.utils.data.DataLoader(valid_set, 4)
+for epoch in range(9000):
+    for [rows] in torch.utils.data.DataLoader(train_set, 4, shuffle=True):
+        learn(rows)
+"""
+SAMPLED = "DataLoader(train_set, 4, sampler=torch.utils.data.SubsetRandomSampler(range({})))"
+OWN = "import types\nval_set = types.SimpleNamespace(ids={c: n for n, c in enumerate(letters[%d:], 1)})\nmodel = "
+
+RIGHT = {
+    "slices": (SLICES,),
+    "loaders": (LOADERS,),
+    "samplers on one set": (
+        *(LOADERS, "train_set, valid_set = torch.utils.data.random_split(train_set, [0.9, 0.1])", ""),
+        *("DataLoader(valid_set, 4)", SAMPLED.format("500, 600")),
+        *("DataLoader(train_set, 4, shuffle=True)", SAMPLED.format("500")),
+    ),
+    "a set's order that is saved": (SLICES, "sorted(", "list(", "torch.save(", "json.dumps(to_id); torch.save("),
+    "an equal vocabulary": (SLICES, "model = ", OWN % 0),
+}
+WRONG = {
+    "a slice that overlaps": (SLICES, "split", "warn", "val_data =", "data[:18_000]", "data[:]"),
+    "slices swapped": (SLICES, "split", "warn", "val_data, ", "train_data, val_data =", "val_data, train_data ="),
+    "names swapped": (SLICES, "split", "warn", "val_data =", '== "train"', '!= "train"'),
+    "the split ignored": (SLICES, "split", "warn", "def get_batch", "else val_data", "else train_data"),
+    "a score of the last batch": (SLICES, "split", "warn", "print(", 'get_batch("val")[0]', "rows"),
+    "overlapping windows": (LOADERS, "split", "warn", "valid_loader =", "33, 33", "33, 1"),
+    "the training set again": (LOADERS, "split", "warn", "valid_loader =", "(valid_set, 4)", "(train_set, 4)"),
+    "an alias": (LOADERS, "split", "warn", "valid_set =", "valid_loader =", "valid_set = train_set; _ ="),
+    "padding on a letter's id": (LOADERS, "vocabulary", "warn", "to_id =", '"<pad>": 0', '"<pad>": 1'),
+    "a size without the padding": (
+        *(LOADERS, "vocabulary", "warn", "to_id =", "len(to_id)", "len(letters)"),
+        *(", start=1", "", '"<pad>": 0', '"<pad>": 36'),
+    ),
+    "an inverse that is one off": (
+        *(LOADERS, "vocabulary", "warn", "to_letter ="),
+        *("{id: letter for letter, id in to_id.items()}", "dict(enumerate(letters))"),
+    ),
+    "a set's order": (SLICES, "vocabulary", "warn", "to_id =", "sorted(", "list("),
+    "a vocabulary of its own": (SLICES, "vocabulary", "warn", "val_set =", "model = ", OWN % 2),
+    "a frozen letter": (SLICES, "vocabulary", "warn", "self.table(", "ding(V, E)", "ding(V, E, 5)", "(4,)", "(40,)"),
+}
+
+
+@pytest.mark.parametrize("case", RIGHT)
+def test_right_data_raises_no_alarm(case, cli):
+    loop, *edits = RIGHT[case]
+
+    assert passed(cli(script(*edits, text=MODEL + TEXT + loop))) >= {"split", "vocabulary"}
+
+
+@pytest.mark.parametrize("case", WRONG)
+def test_a_fault_in_the_data_gets_one_finding_with_its_line(case, cli):
+    loop, *finding = WRONG[case]
+
+    assert_one_finding(cli, *finding, text=MODEL + TEXT + loop)
