@@ -137,8 +137,8 @@ def _may_be_a_decoder(call: Call) -> bool:
 
 def _length_at_which_it_reads_its_targets(rig: Rig, call: Call, lengths: list[int]) -> int | None:
     """`forward(source, target)` looks like `forward(ids, targets)`, but there the target moves more than a loss."""
-    for length in lengths:
-        ids, runs = some_ids(3, length, rig.device), []
+    for rows, length in [*((3, length) for length in lengths), (lengths[0], lengths[0])]:
+        ids, runs = some_ids(rows, length, rig.device), []
         with suppress(Crash):
             for targets in (torch.ones_like(ids), torch.ones_like(ids), torch.zeros_like(ids)):
                 with rig.call():
