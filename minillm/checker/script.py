@@ -40,6 +40,7 @@ from .trained import Trained, free_generate, outermost, owners_of, report_on
 
 GRACE = 2  # seconds for the script to reach a moment at which it can be halted
 AFTERWARDS = 3  # seconds that it may go on for, after its last model was checked
+LAST_STEPS = 5  # whose time is added to that: a large model needs it to leave its loop and evaluate
 
 
 class Script:
@@ -127,7 +128,7 @@ class Script:
             for each in self.trainings:
                 each.is_superseded = True
         elif has_new_model or self.end == math.inf:
-            self.end = time.monotonic() + AFTERWARDS
+            self.end = time.monotonic() + AFTERWARDS + LAST_STEPS * self.watcher.run.seconds_a_step
             go_offline()
         return time.monotonic() < min(self.limit, self.end)
 

@@ -62,7 +62,7 @@ TEACHING = re.compile(r"teach|taught|forc|\btfr?\b|tf_ratio", re.I)
 # A script's variables. Each pattern must match the whole of a path, such as `data.val_set`.
 SPLIT = re.compile(r"split\w*|(data_?)?(mode|set|type)|which|phase|subset")
 _PART = r"(.*[._])?x?_?({})(_?(data|set|loader|dl|ds|iter|ids|tokens|pairs|x|src|split|tensor|examples|texts?|lines))*"
-HELD_OUT = re.compile(r"(?!.*train_?(and_)?(val|eval|test))" + _PART.format("val|valid|validation|dev|test|eval"), re.I)
+HELD_OUT = re.compile(r"(?!.*train[^.]*$)" + _PART.format("val|valid|validation|dev|test|eval"), re.I)
 HELD_OUT_BATCH = re.compile(r".*\('(val|valid|validation|dev|test|eval)'\)", re.I)
 HELD_OUT_SCORE = re.compile(r"\b(val|valid|validation|dev|test)[\s_-]*(loss|acc|ppl|perpl)|loss[\s_(]*(val|test)", re.I)
 TRAINING_DATA = re.compile(_PART.format("train|training|tr"), re.I)

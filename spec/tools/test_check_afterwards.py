@@ -35,6 +35,7 @@ WRONG = {
     "the first position": ("decoding", "fail", "multinomial", "[0, -1]", "[0, 0]"),
     "a softmax along the batch": ("decoding", "fail", "multinomial", CUT, "logits = logits[None].log_softmax(0)[0]"),
     "two softmaxes": ("decoding", "fail", "multinomial", CUT, "logits = logits.softmax(-1)"),
+    "no softmax": ("decoding", "fail", "multinomial", "logits.softmax(-1)", "logits.clamp(min=1e-8)"),
     "a rank for an id": ("decoding", "fail", "multinomial", CUT, "logits = logits.topk(top_k).values"),
     "only the last token": ("decoding", "fail", "model(ids)", "in prompt]", "in prompt[-1:]]"),
     "times the temperature": ("decoding", "fail", "multinomial", "/ temperature", "* temperature"),
@@ -216,3 +217,9 @@ def test_a_text_starts_as_those_of_training_did(cli):
 
     assert "decoding" in passed(cli(script(*started, "'bcd'", "'abc'", text=WRITING)))
     assert "started with token 0" in findings(cli(script(*started, text=WRITING)))["decoding"]["message"]
+
+
+def test_the_sampler_is_watched_however_slow_a_step_is(cli):
+    slow = ("        optimizer.step()", "        optimizer.step(); __import__('time').sleep(2)")
+
+    assert "decoding" in passed(cli(script(*slow, text=MODEL + WRITER + PERIODIC)))

@@ -59,6 +59,7 @@ RIGHT = {
         *("DataLoader(train_set, 4, shuffle=True)", SAMPLED.format("500")),
     ),
     "a set's order that is saved": (SLICES, "sorted(", "list(", "torch.save(", "json.dumps(to_id); torch.save("),
+    "training rows, named for their scoring": (LOADERS, "valid_loader =", "train_for_val = train_set; valid_loader ="),
     "an equal vocabulary": (SLICES, "model = ", OWN % 0),
 }
 WRONG = {
@@ -67,6 +68,20 @@ WRONG = {
     "names swapped": (SLICES, "split", "warn", "val_data =", '== "train"', '!= "train"'),
     "the split ignored": (SLICES, "split", "warn", "def get_batch", "else val_data", "else train_data"),
     "a score of the last batch": (SLICES, "split", "warn", "print(", 'get_batch("val")[0]', "rows"),
+    "one batch for ever": (
+        *(SLICES, "batches", "warn", "cross_entropy", 'rows := get_batch("train")[0]', "rows"),
+        *("for step in", 'rows = get_batch("train")[0]\nfor step in'),
+    ),
+    "one score with dropout": (
+        SLICES,
+        "mode",
+        "warn",
+        "cross_entropy",
+        "    model.eval()\n",
+        "",
+        "% 500 == 499",
+        "== 2",
+    ),
     "overlapping windows": (LOADERS, "split", "warn", "valid_loader =", "33, 33", "33, 1"),
     "the training set again": (LOADERS, "split", "warn", "valid_loader =", "(valid_set, 4)", "(train_set, 4)"),
     "an alias": (LOADERS, "split", "warn", "valid_set =", "valid_loader =", "valid_set = train_set; _ ="),

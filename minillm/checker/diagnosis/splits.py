@@ -126,6 +126,13 @@ def training_set(run: Run) -> Part | None:
     return _readable("", next(named, None))
 
 
+def training_data_beyond(run: Run, batch: Tensor) -> str | None:
+    """The name of one that holds far more than this batch. A toy's whole text may be one batch."""
+    named = ((path, data) for path, data in run.variables.items() if _fits(path, guesses.TRAINING_DATA))
+    parts = filter(None, (_readable(*each) for each in named))
+    return next((part.name for part in parts if len(part.text) > 10 * batch.numel()), None)
+
+
 def rows_trained_on(run: Run) -> list[str]:
     """Of a pair, the question: answers repeat."""
     rows = []

@@ -20,6 +20,8 @@ def the_token_that_the_model_is_sure_of_is_its_next_input(run: Run, model: nn.Mo
             raise Broken("the next token comes from another position than the last", place, cause=cause)
         if loop.ignores_the_chances:
             raise Doubtful("the next token is drawn evenly from the best few, however sure the model is", place)
+        if first.draw and first.draw.takes_logits_for_chances:
+            raise Broken("the logits are taken for probabilities", place, cause="the softmax is missing.")
         if loop.goes_astray:
             cause = "an axis is wrong, the softmax is applied twice, or a rank is taken for an id."
             verdict = Broken if first.draw else Doubtful  # it may be scoring a text, a prefix at a time

@@ -92,10 +92,11 @@ def dropout_is_on_in_training_and_off_in_evaluation(run: Run, model: nn.Module) 
     if not run.has_dropout:
         raise NotChecked("the model has no dropout")
     own = [call for call in run.scored_with_dropout if any(w in run.start for w in call.module.parameters())]
-    if len(own) > 1:
+    is_evaluated = len(own) > 1 or (own and own[0].records_gradients and run.readings.scored)  # or it tries the shapes
+    if is_evaluated:
         yield Doubtful("the model is evaluated with dropout on", own[-1].location, cause="model.eval() is missing.")
     for site, calls in Counter(each.site for each in run.settled_predictions if each.has_dropout_on).items():
-        if calls > 1 and not (own[1:] and site == own[-1].location):
+        if calls > 1 and not (is_evaluated and site == own[-1].location):
             yield Doubtful("the trained model is used with dropout on", site, cause="model.eval() is missing.")
     for number, backward in enumerate(run.of_kind(Backward), start=1):
         call = backward.in_evaluation

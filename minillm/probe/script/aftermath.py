@@ -25,7 +25,8 @@ from .scoring import UNSCORED
 BEST, RUNNERS_UP, REST = 12.0, [4.0, 3.0, 2.0], (-40.0, -50.0)  # logits; no two are equal, so a filter shows
 PICKS = {"multinomial", "argmax", "max", "topk", "sort", "argsort"}
 # With the place and the name of the argument for the chances.
-DRAWS = [("random", "choice", 1, ""), ("random", "choices", 1, "weights"), ("numpy.random", "choice", 3, "p")]
+DRAWS = [("random", "choice", 1, ""), ("random", "choices", 1, "weights")]
+DRAWS += [("numpy.random", "choice", 3, "p"), ("numpy.random", "multinomial", 1, "pvals")]
 
 
 class Aftermath:
@@ -144,7 +145,14 @@ def _draw(chances: Tensor, frame: FrameType) -> Draw:
     ranked = chances.sort(descending=True).values
     slope = float((ranked[0] / ranked[1]).log()) / (BEST - RUNNERS_UP[0]) if len(ranked) > 1 else None
     kept = int((ranked > 0).sum()) if ranked.dtype.itemsize >= 4 else None
-    return Draw(slope, kept, _setting(frame, guesses.TEMPERATURE), _setting(frame, guesses.TOP_K))
+    return Draw(slope, kept, _setting(frame, guesses.TEMPERATURE), _setting(frame, guesses.TOP_K), _is_a_power(ranked))
+
+
+def _is_a_power(ranked: Tensor) -> bool:
+    """Of the logits themselves, where a softmax would give one of their exponentials."""
+    logits = torch.tensor([BEST, *RUNNERS_UP], device="cpu")[: len(ranked)]
+    powers = ranked[: len(logits)].float().log().diff() / logits.log().diff()
+    return len(powers) > 1 and bool((powers / powers[0] - 1).abs().max() < 0.01)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ class Meter:
     allowance: float = float("inf")
     trained_at: int = 0  # the work at the latest backward pass
     is_resting: Callable[[], bool] = bool  # whether the trained model's dropout is off
+    rested_after: int = 0  # no branch is forced until a later pass than this: it might switch dropout back on
     always_teaches: bool = False
     granted: Counter = field(default_factory=Counter)
     files: set[str] = field(default_factory=set)  # the user's, and their notebook's cells
@@ -29,12 +30,14 @@ class Meter:
         """A loop that trains goes round again for its periodic branches, and to show if dropout comes back on."""
         if start >= self.trained_at:
             return not self._grant((loop, start), SPARE_ROUNDS)
-        is_owed = not all(map(self.granted.get, branches)) and self._grant(loop)
-        return not (is_owed or (self.is_resting() and self._grant((loop, "resting"))))
+        if self.is_resting() and self._grant((loop, "resting")):
+            self.rested_after = self.trained_at
+            return False
+        return all(map(self.granted.get, branches)) or not self._grant(loop)
 
     def is_due(self, start: int, branch: str) -> bool:
         """What a training loop does every so many steps, it does once before it is ended."""
-        return self.ends_loops and start < self.trained_at and self._grant(branch)
+        return self.ends_loops and start < self.trained_at != self.rested_after and self._grant(branch)
 
     def _grant(self, wish: object, times: int = 1) -> bool:
         self.granted[wish] += 1

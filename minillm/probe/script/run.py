@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -94,6 +95,7 @@ class Draw:
     kept: int | None  # tokens that could come
     temperature: float | None
     top_k: float | None
+    takes_logits_for_chances: bool = False
     is_even: bool = False  # it was given no chances
 
 
@@ -123,7 +125,7 @@ class Run:
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
     scored_with_dropout: list[Invocation] = field(default_factory=list)  # calls that led to no loss
     is_complete: bool = False  # it was watched until it ended, or for long enough that an update was due
-    steps: int = 0
+    step_times: list[float] = field(default_factory=list)
     has_dropout: bool = False  # as the model was then: the script may change it later
     crash: Crash | None = None  # in the statement that trained
     was_cut_anywhere: bool = False  # the watch ended by the clock, perhaps in the middle of a text
@@ -137,6 +139,15 @@ class Run:
     @property
     def loader(self) -> DataLoader | None:
         return statistics.mode(self.loaders) if self.loaders else None
+
+    @property
+    def steps(self) -> int:
+        return len(self.step_times)
+
+    @property
+    def seconds_a_step(self) -> float:
+        """Some steps also evaluate, or are recorded."""
+        return min((after - before for before, after in pairwise(self.step_times)), default=0)
 
     @property
     def alignments(self) -> list[Alignment]:

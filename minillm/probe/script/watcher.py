@@ -276,7 +276,8 @@ class Watcher(TorchFunctionMode):
         moves = optimizer is None or any(group.get("lr") != 0 for group in optimizer.param_groups)
         last = next((event for event in reversed(run.events) if not isinstance(event, Clip)), None)
         is_stale = has_gradients and isinstance(last, Backward) and bool(held & self.used & self.pending)
-        run.steps += not (isinstance(last, Update) and last.weights != held)  # several optimizers make one step
+        if not (isinstance(last, Update) and last.weights != held):  # several optimizers make one step
+            run.step_times.append(time.monotonic())
         run.events.append(Update(location, held, has_gradients, is_stale, moves, optimizer))
         self.used |= set(filter(_has_gradient, held))
         self.pending -= held
