@@ -47,7 +47,7 @@ def _check_script(path: Path, arguments: list[str], seconds: float) -> "Report":
     if isinstance(outcome, ScriptCrashed) and (folder := path.resolve().parent) != Path.cwd():
         print(f"{outcome}\ntrying again from {folder}, as its paths may start there", file=sys.stderr)
         second = _run_script(path.resolve(), arguments, seconds, folder)
-        outcome = outcome if isinstance(second, InputError) else second
+        outcome = outcome if isinstance(second, ScriptCrashed) else second
     if isinstance(outcome, InputError):
         raise outcome
     return outcome

@@ -415,3 +415,9 @@ def test_a_frameworks_loop_is_watched_too(package, text, edit, cli):
 
     assert passed(cli(script(text=text))) >= {"causal", "updates", "optimizer", "clipping", "mode", "labels"}
     assert set(findings(cli(script(*edit, text=text)))) == {"labels"}
+
+
+def test_data_that_is_prepared_after_the_optimizer_is_not_watched(cli):
+    preparation = "[torch.tensor([n]).view(1) for n in range(30_000)]; assert not sys.getprofile()\n    for epoch"
+
+    assert passed(cli(script("for epoch", preparation))) >= {"causal", "labels", "updates", "mode"}

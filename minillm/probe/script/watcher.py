@@ -30,6 +30,7 @@ STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can sw
 STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
 SECONDS = 2  # after the second step
 LONGEST_ACCUMULATION, LONGEST_PASS = 260, 200_000  # backward passes; operations
+LONGEST_PREPARATION = 300_000  # calls of functions, with none of a model, before the first backward pass
 MOST_KEPT = 200_000_000  # numbers in the batches that are kept; after those, no more are recorded
 CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward passes, if no loop of the user's ends them
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
@@ -71,10 +72,8 @@ class Watcher(TorchFunctionMode):
         """The loops that train now end, and what the script goes on to do with its model is watched."""
         with self.unobserved():
             self.aftermath, self.late_passes = Aftermath(self.run, self.built, self.loaded), 0
-        self.deadline, self.is_armed, METER.allowance = float("inf"), False, CALLS_A_LOOP
-        self.stack.clear()
-        self._forget()
-        sys.setprofile(None)
+        self.deadline, METER.allowance = float("inf"), CALLS_A_LOOP
+        self._disarm()
 
     def next_statement(self) -> None:
         self.may_be_another_model = True
@@ -119,8 +118,14 @@ class Watcher(TorchFunctionMode):
 
     def _arm(self) -> None:
         """Until now the script has run at full speed."""
-        self.is_armed = True
+        self.is_armed, self.idle_calls = True, 0
         sys.setprofile(self._on_call)
+
+    def _disarm(self) -> None:
+        self.is_armed = False
+        self.stack.clear()
+        self._forget()
+        sys.setprofile(None)
 
     def _shortened(self, loader: DataLoader, batches: Callable) -> Iterator:
         """Epochs end early, so that what happens between two of them is seen too."""
@@ -181,6 +186,9 @@ class Watcher(TorchFunctionMode):
             if not invocation.records_gradients:
                 self._led_to_no_loss(invocation)
         elif event == "call" and self.is_armed and not self.is_busy:
+            self.idle_calls = 0 if self.stack or self.run.events else self.idle_calls + 1
+            if self.idle_calls > LONGEST_PREPARATION:  # it prepares its data; its first backward pass arms us again
+                return self._disarm()
             if self.stack and frame.f_code.co_name == "forward":
                 self.stack[0][1].runs_layers = True
             if frame.f_code.co_name in _CLIPPING and is_torchs(frame):
