@@ -60,6 +60,10 @@ RIGHT = {
     ),
     "a set's order that is saved": (SLICES, "sorted(", "list(", "torch.save(", "json.dumps(to_id); torch.save("),
     "training rows, named for their scoring": (LOADERS, "valid_loader =", "train_for_val = train_set; valid_loader ="),
+    "positions looked up first": (
+        *(SLICES, "self.gru, self.head =", "self.places = nn.Embedding(32, E); self.gru, self.head ="),
+        *("self.table(ids)", "self.places(torch.arange(ids.size(1))) + self.table(ids)"),
+    ),
     "an equal vocabulary": (SLICES, "model = ", OWN % 0),
 }
 WRONG = {

@@ -13,10 +13,10 @@ from ..law import Doubtful, NotChecked, step_law
 def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> str:
     """A step learns from as many examples as really differ. Only warnings: such a run learns too, but far less."""
     seen = [(batch, batch.alignment.ids) for batch in run.batches if batch.alignment]
-    if len(seen) < 2 or min(seen[0][1].shape) < 3:
+    if not seen or len(run.readings.trained) < 2 or min(seen[0][1].shape) < 3:
         raise NotChecked("too few rows were seen")
     place, first = seen[0][0].scoring.loss.location, seen[0][1]
-    if all(ids.equal(first) for _, ids in seen):
+    if run.readings.are_all_alike or (len(seen) > 1 and all(ids.equal(first) for _, ids in seen)):
         if draw := next((op for op in seen[-1][0].operations if op.name in ("randint", "randperm")), None):
             raise Doubtful("every step draws the same batch", draw.location, cause="the seed is set inside the loop.")
         if rest := splits.training_data_beyond(run, first):
@@ -25,7 +25,7 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> str:
     elif all(ids[1:, :-1].equal(ids[:-1, 1:]) and len(ids.unique()) > 2 for _, ids in seen):
         cause = "overlapping windows are not shuffled."
         raise Doubtful("each row of a batch is the row before, moved one token on", place, cause=cause)
-    return f"in {len(seen)} batches"
+    return f"in {len(run.readings.trained)} batches"
 
 
 @step_law("carried state")

@@ -18,17 +18,24 @@ MOST_LOOKUPS = 5000  # that are kept
 
 @dataclass
 class Readings:
-    """Only of the first table that the model looks into: a decoder may read its own guesses."""
+    """Only of the first table of tokens that the model looks into: a decoder may read its own guesses."""
 
     table: Tensor | None = None
     recent: list[tuple[Tensor, Any]] = field(default_factory=list)  # ids, and the step of a backward pass for each
     trained: list[list[Tensor]] = field(default_factory=list)  # the lookups of each backward pass
     scored: list[tuple[Location | None, list[Tensor]]] = field(default_factory=list)  # and those before each print
 
+    @property
+    def are_all_alike(self) -> bool:
+        """Of the backward passes. Only one of a large model's is recorded in full, but all are here."""
+        first, *rest = self.trained
+        return bool(first) and all(len(each) == len(first) and all(map(Tensor.equal, first, each)) for each in rest)
+
     def note_lookup(self, ids: Tensor, table: Tensor, result: Tensor) -> None:
-        self.table = table if self.table is None and result.requires_grad else self.table
+        if self.table is None and result.requires_grad and not _are_positions(ids):
+            self.table = table
         if table is self.table and len(self.recent) < MOST_LOOKUPS:
-            self.recent.append((ids, result.grad_fn))
+            self.recent.append((ids.clone(), result.grad_fn))  # the script may fill one buffer again and again
 
     def note_backward(self, nodes: set[Any]) -> None:
         self.trained.append([ids for ids, node in self.recent if node in nodes])
@@ -38,6 +45,10 @@ class Readings:
         if self.recent and guesses.HELD_OUT_SCORE.search(text):
             self.scored.append((location, [ids for ids, _ in self.recent]))
             self.recent = []
+
+
+def _are_positions(ids: Tensor) -> bool:
+    return any(size > 1 and (ids.diff(dim=axis) == 1).all() for axis, size in enumerate(ids.shape))
 
 
 @contextmanager
