@@ -58,7 +58,7 @@ def require_choice(name: str, value: str, *choices: str) -> None:
         raise InputError(f"{name} must be {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}")
 
 
-def require_ids(ids: "Tensor", vocab_size: int) -> None:
+def require_ids(ids: Tensor, vocab_size: int) -> None:
     if ids.dim() != 2 or ids.numel() == 0 or ids.is_floating_point():
         raise InputError(f"ids must be integers of shape (batch, length), not empty; got {list(ids.shape)} {ids.dtype}")
     import torch
@@ -74,14 +74,14 @@ def require_room(length: int, context: int) -> None:
         raise InputError(f"{length} tokens do not fit a context of {context}")
 
 
-def require_keys(q: "Tensor", k: "Tensor", v: "Tensor") -> None:
+def require_keys(q: Tensor, k: Tensor, v: Tensor) -> None:
     T, S, values = q.shape[-2], k.shape[-2], v.shape[-2]
     if T > S or values != S:
         raise InputError(f"attention needs a key and a value for each query, not {S} and {values} for {T}")
 
 
 def require_generation(
-    model: Any, ids: "Tensor", max_new_tokens: int, temperature: float, top_k: int | None, top_p: float | None
+    model: Any, ids: Tensor, max_new_tokens: int, temperature: float, top_k: int | None, top_p: float | None
 ) -> None:
     if not hasattr(model, "new_cache"):
         raise InputError("generate continues a language model's text; use answer for a seq2seq")

@@ -20,10 +20,10 @@ class Result:
     crashed: bool = False  # it is not checked because the model raised
     module: str | None = None  # the one that was running at `location`
     line: str | None = None  # the source there
-    others: tuple["Result", ...] = ()  # further findings of the same law, none graver
+    others: tuple[Result, ...] = ()  # further findings of the same law, none graver
 
     @classmethod
-    def of(cls, results: list["Result"]) -> "Result":
+    def of(cls, results: list[Result]) -> Result:
         """The gravest finding, with the others. Without any, the first result."""
         each = [replace(one, others=()) for result in results for one in (result, *result.others)]
         first, *rest = sorted(each, key=lambda result: -GRAVITY.get(result.verdict, 0))

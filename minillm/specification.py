@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+lazy import torch  # `minillm exercises` does without it
 
 _PACKAGE = Path(__file__).parent
 _IS_WHEEL = (_PACKAGE / "spec").is_dir()  # a wheel holds the folder inside the package, and a clone beside it
@@ -43,7 +44,5 @@ def check_mine(pieces: Mapping[str, Any] | None = None) -> bool:
             config.stash[PIECES] = namespace
 
     quiet = ["-qq", "-Wignore::pytest.PytestAssertRewriteWarning", "-pno:cacheprovider"]
-    import torch  # `minillm exercises` does without it
-
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         return run_pytest(quiet, Handover()) == pytest.ExitCode.OK

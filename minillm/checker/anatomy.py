@@ -31,7 +31,7 @@ class Anatomy:
         self.recurrent = [operation for operation in self.graph.operations if operation.name in RECURRENT]
 
     @classmethod
-    def of(cls, model: Subject, repeated: bool = False) -> "Anatomy":
+    def of(cls, model: Subject, repeated: bool = False) -> Anatomy:
         if repeated not in model.anatomies:
             model.anatomies[repeated] = cls(model, repeated)
         return model.anatomies[repeated]

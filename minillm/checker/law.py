@@ -6,16 +6,14 @@ A finding that no other fault could explain is yielded instead, and the law goes
 import linecache
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import nn
 
 from ..probe.crash import Crash
 from ..report import Result
-
-if TYPE_CHECKING:
-    from ..probe.script.run import Run
-    from .subject import Subject
+lazy from ..probe.script.run import Run
+lazy from .subject import Subject
 
 
 class Verdict(Exception):
@@ -75,10 +73,10 @@ def _outcome(name: str, test: Callable[[], str | Findings], model: nn.Module, ro
 @dataclass(frozen=True)
 class Law:
     name: str
-    test: Callable[["Subject"], str | Findings]
+    test: Callable[[Subject], str | Findings]
     follows_from: tuple[str, ...]
 
-    def judge(self, model: "Subject") -> Result:
+    def judge(self, model: Subject) -> Result:
         if self.name not in model.results:
             try:
                 model.doubt = 0.0
@@ -90,7 +88,7 @@ class Law:
             model.results[self.name] = result
         return model.results[self.name]
 
-    def _root(self, model: "Subject") -> str | None:
+    def _root(self, model: Subject) -> str | None:
         roots = (LAWS[name].judge(model) for name in self.follows_from)
         return next((r.law for r in roots if r.verdict == "fail" or (r.law, r.verdict) == ("causal", "warn")), None)
 
@@ -104,7 +102,7 @@ def law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
     One fault gets one failure: if a law in `follows_from` fails too, that one is reported and this one is not.
     """
 
-    def register(test: Callable[["Subject"], str | Findings]) -> Callable:
+    def register(test: Callable[[Subject], str | Findings]) -> Callable:
         LAWS[name] = Law(name, test, follows_from)
         return test
 
@@ -114,10 +112,10 @@ def law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
 @dataclass(frozen=True)
 class StepLaw:
     name: str
-    test: Callable[["Run", nn.Module], str | Findings]
+    test: Callable[[Run, nn.Module], str | Findings]
     follows_from: tuple[str, ...]  # laws of the model
 
-    def judge(self, run: "Run", model: nn.Module, known: dict[str, Result]) -> Result:
+    def judge(self, run: Run, model: nn.Module, known: dict[str, Result]) -> Result:
         roots = (name for name in self.follows_from if name in known and known[name].verdict == "fail")
         return _outcome(self.name, lambda: self.test(run, model), model, lambda: next(roots, None))
 
@@ -128,7 +126,7 @@ STEP_LAWS: dict[str, StepLaw] = {}
 def step_law(name: str, follows_from: tuple[str, ...] = ()) -> Callable:
     """A law on what was seen of a script. One with the name of a model's law takes its place."""
 
-    def register(test: Callable[["Run", nn.Module], str | Findings]) -> Callable:
+    def register(test: Callable[[Run, nn.Module], str | Findings]) -> Callable:
         STEP_LAWS[name] = StepLaw(name, test, follows_from)
         return test
 

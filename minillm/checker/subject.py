@@ -65,7 +65,7 @@ class Subject:
             raise InputError(f"cannot get logits: {error}\n{advice}") from error
 
     @contextmanager
-    def held(self) -> Iterator["Subject"]:
+    def held(self) -> Iterator[Subject]:
         with self.rig.holding():
             self.set()
             yield self

@@ -40,7 +40,7 @@ class Trained:
     is_superseded: bool = False  # another model is defined and trained later, so this may be wrong on purpose
 
     @classmethod
-    def of(cls, run: Run, built: list[nn.Module], names: dict[str, Any], earlier: list["Trained"]) -> "Trained":
+    def of(cls, run: Run, built: list[nn.Module], names: dict[str, Any], earlier: list[Trained]) -> Trained:
         """`names` are the script's globals."""
         owners = owners_of(run, built)
         model = owners[0] if len(owners) == 1 else nn.ModuleList(owners)

@@ -36,11 +36,11 @@ class Twins:
         """Whether they disagree by far more than the rounding of the model's own precision."""
         return bool(difference(*self.parts(), 10 * self.model.profile.tolerance))
 
-    def or_simpler(self, candidates: Iterable["Twins"]) -> "Twins":
+    def or_simpler(self, candidates: Iterable[Twins]) -> Twins:
         """The first candidate that still disagrees, or this twins."""
         return next((candidate for candidate in candidates if candidate.gap()), self)
 
-    def with_plain_tokens(self) -> "Twins":
+    def with_plain_tokens(self) -> Twins:
         """Ones, and twos where the inputs differ, if that shows the fault as well."""
         one, two = self.model.profile.plain_ids[:2].tolist()
         a, b = torch.full_like(self.a, one), torch.full_like(self.b, one)

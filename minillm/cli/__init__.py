@@ -46,6 +46,8 @@ def _is_closed_pipe(error: Exception) -> bool:
 
 def _import_command(name: str) -> ModuleType:
     """Each command is a module with a `run`. Importing it only when it is wanted keeps torch out of --help."""
+    if "torch" in sys.modules:  # another program is calling, and its objects are not ours to freeze
+        return import_module(f".{name}", __name__)
     gc.disable()  # collecting among torch's objects, now and at exit, would be a quarter of a short command
     try:
         return import_module(f".{name}", __name__)

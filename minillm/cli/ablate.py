@@ -11,6 +11,7 @@ from ..recipes import RECIPES
 from .display import note, train_visibly
 from .guards import choose_device, require_drawable
 from .tables import print_table
+lazy from .plots import plot_ablation, plot_lengths  # matplotlib is an extra
 
 PRINTED = {"plain": 0.1573, "reversed": 0.2703, "peek": 0.9226}  # the peek tutorial's sequence accuracies
 
@@ -37,8 +38,6 @@ def _compare_lengths(args: Namespace) -> None:
     ]
     print_table(["model", *(f"{digits} digits" for digits in results)], rows)
     if args.plot:
-        from .plots import plot_lengths
-
         plot_lengths(args.plot, results, budget)
 
 
@@ -72,6 +71,4 @@ def _compare_recipes(args: Namespace) -> None:
     ]
     print_table(["model", *shares, *steps], rows)
     if args.plot:
-        from .plots import plot_ablation
-
         plot_ablation(args.plot, shares, steps)

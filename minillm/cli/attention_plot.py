@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..tracer.trace import Attention
+lazy from .plots import figure  # matplotlib is an extra
 
 MAX_PANELS = 160  # GPT-2 small has 156
 MAX_LABELS = 48  # with more tokens than this, the ticks are positions
@@ -15,8 +16,6 @@ MAX_LABELS = 48  # with more tokens than this, the ticks are positions
 def plot_attention(path: Path, layers: list[Attention], tokens: list[str] | None = None) -> None:
     if not layers:
         raise InputError("--plot draws attention weights, and this model computes none")
-    from .plots import figure  # matplotlib is an extra
-
     panels: list[tuple[str, Tensor, Tensor]] = []  # a title, the shades, and where they are masked
     for layer in layers:
         weights, mask = layer.weights[0].float().cpu(), layer.mask[0].cpu()

@@ -10,12 +10,11 @@ from argparse import Namespace
 from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 from ..errors import InputError, ScriptCrashed
-
-if TYPE_CHECKING:
-    from ..report import Report
+lazy from ..checker import check  # a whole script imports torch in its own process
+lazy from ..probe.loading import load_target
+lazy from ..report import Report
 
 # No window, no compiler, no upload, and nothing beside the user's files.
 QUIET = {"MPLBACKEND": "Agg", "TORCHDYNAMO_DISABLE": "1", "WANDB_MODE": "disabled", "PYTHONDONTWRITEBYTECODE": "1"}
@@ -32,15 +31,12 @@ def run(args: Namespace) -> int:
     return 0 if report.ok else 1
 
 
-def _check_named(target: str) -> "Report":
-    from ..checker import check  # a whole script imports torch in its own process
-    from ..probe.loading import load_target
-
+def _check_named(target: str) -> Report:
     with redirect_stdout(sys.stderr):  # whatever the model prints is not part of the report
         return check(load_target(target))
 
 
-def _check_script(path: Path, arguments: list[str], seconds: float) -> "Report":
+def _check_script(path: Path, arguments: list[str], seconds: float) -> Report:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     outcome = _run_script(path, arguments, seconds, Path.cwd())
@@ -53,7 +49,7 @@ def _check_script(path: Path, arguments: list[str], seconds: float) -> "Report":
     return outcome
 
 
-def _run_script(path: Path, arguments: list[str], seconds: float, folder: Path) -> "Report | InputError":
+def _run_script(path: Path, arguments: list[str], seconds: float, folder: Path) -> Report | InputError:
     start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import minillm.checker.script as s"
     with TemporaryDirectory(prefix="minillm-", ignore_cleanup_errors=True) as scratch:
         command = [sys.executable, "-P", "-c", f"{start}; s.main(*sys.argv[1:])", scratch, str(seconds), str(path)]

@@ -20,6 +20,7 @@ from .display import note, shown
 from .guards import choose_device, memory_limited, require_drawable, require_writable
 from .options import SIZES
 from .tables import print_history
+lazy from .plots import plot_history  # matplotlib is an extra
 
 SAVE_EVERY = 1.0  # seconds
 SAVE_SHARE = 0.02  # of the run's time at most, so a large model is saved less often
@@ -98,8 +99,6 @@ def _report(current: Run, path: Path, args: Namespace, seconds: float) -> None:
             print(textwrap.fill(warning, 80))
         print(f"Saved in {path} after {seconds:.1f} s of training")
     if args.plot:
-        from .plots import plot_history
-
         plot_history(args.plot, progress.history, kind.accuracies, title=args.file.name if args.file else args.kind)
 
 

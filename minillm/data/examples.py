@@ -72,7 +72,7 @@ class Windows(Examples):
         window = self.ids[places.clamp(max=len(self.ids) - 1)].long()
         return window[:, :-1], window[:, 1:].masked_fill(places[:, 1:] >= len(self.ids), IGNORE)
 
-    def split(self, share: float, seed: int, passage: int = PASSAGE) -> tuple["Windows", "Windows"]:
+    def split(self, share: float, seed: int, passage: int = PASSAGE) -> tuple[Windows, Windows]:
         """The rest and a held-out share, as passages from all over the text: its end alone may be unlike the rest."""
         if len(self.ids) < 4:
             raise InputError("too little text to hold any out")

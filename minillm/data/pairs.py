@@ -64,7 +64,7 @@ class Pairs(Examples):
         previous = teacher_inputs(targets, self.tokenizer.bos_id)
         return source, previous, targets.masked_fill(previous == self.tokenizer.pad_id, self.filler)
 
-    def split(self, share: float, seed: int) -> tuple["Pairs", "Pairs"]:
+    def split(self, share: float, seed: int) -> tuple[Pairs, Pairs]:
         """The rest and a held-out share. All copies of a question fall on one side, and b+a on the side of a+b."""
         rows = torch.arange(len(self)) if self.chosen is None else self.chosen
         questions = (tidy(question, self.layout) for question, _ in self.pairs)

@@ -29,7 +29,7 @@ class Tokenizer:
             raise InputError("a character is listed twice in the vocabulary")
 
     @classmethod
-    def from_text(cls, text: Iterable[str], specials: bool = True) -> "Tokenizer":
+    def from_text(cls, text: Iterable[str], specials: bool = True) -> Tokenizer:
         """Digits come first, so that each is its own id."""
         return cls("".join(sorted(set(text), key=lambda c: (not "0" <= c <= "9", c))), specials)
 

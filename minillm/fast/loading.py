@@ -58,7 +58,7 @@ def suits_processor() -> bool:
 
 @cache
 def parallel_for() -> Any:
-    """at::parallel_for(begin, end, grain, function, argument), in torch's stable C interface since 2.10."""
+    """at::parallel_for(begin, end, grain, function, argument), in torch's stable C interface."""
     function = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__).torch_parallel_for
     function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p, ctypes.c_char_p]
     return function

@@ -2,16 +2,16 @@
 
 import zlib
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from numba import cfunc, int64, types, void
 from numba.extending import register_jitable
 
 from .vectors import LANES, ROWS, floats_of, multiply_add, opaque, registers, splat, split_at, transpose_8x8
 
-Tile: TypeAlias = Any  # a pointer to vectors
-Floats: TypeAlias = Any  # a pointer to floats
-Job: TypeAlias = Any  # a pointer to integers, the second of which is the number of workers
+type Tile = Any  # a pointer to vectors
+type Floats = Any  # a pointer to floats
+type Job = Any  # a pointer to integers, the second of which is the number of workers
 Matrix = tuple[Floats, int]
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}  # no exceptions and no allocation
@@ -31,7 +31,7 @@ def entry_point(function: Any) -> Any:
     signature = void(int64, int64, types.CPointer(int64))
     try:
         return cfunc(signature, cache=True, **OPTIONS)(worker)
-    except (RuntimeError, OSError):  # neither the package nor the user's cache folder can be written
+    except RuntimeError, OSError:  # neither the package nor the user's cache folder can be written
         return cfunc(signature, **OPTIONS)(worker)
 
 

@@ -69,7 +69,7 @@ class Replay:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.model, name)
 
-    def new_cache(self) -> list["Replay"]:
+    def new_cache(self) -> list[Replay]:
         """The weights may have changed since the last text."""
         self.length, self.call[at.PACKS] = 0, 1
         return [self]

@@ -33,7 +33,7 @@ class Adapter:
     seq2seq: Callable[[Tensor, Tensor], Any] | None = None  # source, decoder's input -> logits
     source: Tensor | None = None  # one source (S,) that `seq2seq` takes, if seven random tokens will not do
     generate: Callable | None = None  # ids, or the model and ids, then options by name -> ids
-    reference: "nn.Module | Adapter | Callable[[Tensor], Any] | None" = None  # it should give the same logits
+    reference: nn.Module | Adapter | Callable[[Tensor], Any] | None = None  # it should give the same logits
     vocab_size: int | None = None
     context: int | None = None
     sequence_first: bool | None = None

@@ -27,7 +27,7 @@ class Call:
     source: tuple[int, ...] | None = None  # for a decoder: what its encoder reads, while the ids are its targets
     further: tuple[tuple[str, Any], ...] = ()  # keyword arguments
 
-    def given(self, **keywords: Any) -> "Call":
+    def given(self, **keywords: Any) -> Call:
         return dataclasses.replace(self, further=tuple(keywords.items()))
 
     @cached_property

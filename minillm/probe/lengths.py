@@ -32,7 +32,7 @@ class Cost:
         return self.fixed + self.linear * length + self.square * length**2
 
     @classmethod
-    def of(cls, weights: int, length: int, once: list[Operation], twice: list[Operation]) -> "Cost":
+    def of(cls, weights: int, length: int, once: list[Operation], twice: list[Operation]) -> Cost:
         """From the operations of one row at `length` and, if the model takes it, at twice that."""
         loop = max(len(twice) - len(once), 0) / length  # a recurrence written in Python
         loop += 8 * sum(op.name in ("gru", "lstm", "rnn_tanh", "rnn_relu") for op in once)

@@ -46,7 +46,7 @@ class Operation:
     kwargs: dict = field(repr=False)
     outputs: list[Tensor] = field(repr=False)
     values: list[Tensor] = field(repr=False)  # the outputs, copied unless huge: they may later change in place
-    parents: list["Operation"] = field(repr=False)
+    parents: list[Operation] = field(repr=False)
     reads_input: bool  # whether it descends from the ids
     records_gradients: bool = field(default_factory=torch.is_grad_enabled)
 
@@ -65,7 +65,7 @@ class Operation:
     def uses(self, tensor: Tensor) -> bool:
         return any(argument is tensor for argument in self.inputs)
 
-    def ancestors(self, through: Callable[["Operation"], bool]) -> list["Operation"]:
+    def ancestors(self, through: Callable[[Operation], bool]) -> list[Operation]:
         """Itself and all that fed it by way of operations that satisfy `through`, earliest first."""
         found, stack = {self}, [self]
         while stack:

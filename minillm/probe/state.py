@@ -160,7 +160,7 @@ def _items(container: Any, base: Any) -> Iterator[Any]:
 def _refill(container: Any, base: Any, items: list) -> None:
     """Through the built-in class, as a subclass may refuse to be changed."""
     now = list(_items(container, base))
-    if len(now) == len(items) and all(map(is_, now, items)):
+    if len(now) == len(items) and all(map(is_, now, items, strict=True)):
         return
     if base is array:
         container[:] = array(container.typecode, items)

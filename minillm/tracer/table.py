@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 import torch
 from rich.cells import cell_len
@@ -18,14 +17,12 @@ from torch import Tensor
 
 from ..probe.guesses import MASKED
 from .frames import Entry, Shape
-
-if TYPE_CHECKING:
-    from .trace import Trace
+lazy from .trace import Trace
 
 LONGEST_MASK = 76
 
 
-def table(trace: "Trace") -> str:
+def table(trace: Trace) -> str:
     """As wide as the terminal, or 80 columns where there is none."""
     repeats = _repeats(trace)
     legend = ", ".join(f"{letter} {meaning}" for letter, (meaning, _) in trace.legend.items())
@@ -100,7 +97,7 @@ def _hidden(path: str, repeats: dict[str, str]) -> bool:
     return any(each in repeats for each in _lineage(path))
 
 
-def _repeats(trace: "Trace") -> dict[str, str]:
+def _repeats(trace: Trace) -> dict[str, str]:
     """Each numbered module that would print just as the one before it, and the first of those."""
     looks = defaultdict[str, list](list)
     for name, entry in trace.entries.items():
@@ -119,7 +116,7 @@ def _repeats(trace: "Trace") -> dict[str, str]:
     return repeats
 
 
-def _tensors(trace: "Trace", repeats: dict[str, str]) -> Iterator[list[str]]:
+def _tensors(trace: Trace, repeats: dict[str, str]) -> Iterator[list[str]]:
     entries = [entry for entry in trace.entries.values() if entry.kind != "weight"]
     # A module's output needs no row of its own if the same line gives it to a variable.
     variables = {(id(entry.tensor), entry.code, entry.line) for entry in entries if entry.kind == "variable"}
@@ -146,7 +143,7 @@ def _source(file: str, line: int) -> str:
     return f"{line:3} " + " ".join(linecache.getline(file, line).partition(" #")[0].split())
 
 
-def _weights(trace: "Trace", repeats: dict[str, str]) -> Iterator[list[str]]:
+def _weights(trace: Trace, repeats: dict[str, str]) -> Iterator[list[str]]:
     yield ["Weight", "Shape"]
     owners: dict[int, str] = {}
     for name, entry in trace.entries.items():
@@ -155,7 +152,7 @@ def _weights(trace: "Trace", repeats: dict[str, str]) -> Iterator[list[str]]:
             yield [name, trace.shape(name) + ("" if owner == name else f", tied to {owner}")]
 
 
-def _modules(trace: "Trace", repeats: dict[str, str]) -> Iterator[list[str]]:
+def _modules(trace: Trace, repeats: dict[str, str]) -> Iterator[list[str]]:
     yield ["Module", "Parameters", "FLOPs", "In -> out"]
     for path, module in trace.modules.items():
         if not _hidden(path, repeats):

@@ -38,7 +38,7 @@ class Attention:
     mask: Tensor  # the same shape; True where a query may not see a key
 
 
-def trace(model: nn.Module, /, *inputs: Any, loss_labels: Tensor | None = None, **keywords: Any) -> "Trace":
+def trace(model: nn.Module, /, *inputs: Any, loss_labels: Tensor | None = None, **keywords: Any) -> Trace:
     """Calls `model(*inputs, **keywords)` in evaluation mode and leaves the model as it was.
 
     With `loss_labels` of shape (B, T), the trace goes on to the cross-entropy of the model's logits.

@@ -48,6 +48,6 @@ def _results(mistake, call):
 def _agree(saw, result):
     try:
         saw, result = (torch.as_tensor(x, dtype=torch.float64, device="cpu") for x in (saw, result))
-    except (TypeError, ValueError):  # the reader returned something else than numbers
+    except TypeError, ValueError:  # the reader returned something else than numbers
         return False
     return saw.shape == result.shape and saw.allclose(result, WITH_NORMS, WITH_NORMS, equal_nan=True)

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 
 FILES = """
 import logging, os, pathlib, shutil, sqlite3, subprocess, tempfile
+from compression import bz2, gzip, lzma, zstd
 torch.save(torch.ones(1), "sums.txt")
 assert torch.load("sums.txt") == 1
 with open(os.path.abspath("text.txt"), "a", encoding="utf-8") as log:
@@ -28,6 +29,13 @@ with tempfile.NamedTemporaryFile(dir="runs", delete=False) as file:
 os.rename("runs", "moved")
 assert sorted(path.name for path in pathlib.Path().glob("moved/**/*")) == ["last", "log", "new"]
 assert "runs" not in os.listdir()
+assert pathlib.Path("moved").copy("copied").move("gone").joinpath("new/log").info.is_file()
+pathlib.Path("gone/last").copy("text.txt", preserve_metadata=True).move_into("gone")
+assert not pathlib.Path("text.txt").exists()
+for packer in (bz2, gzip, lzma, zstd):
+    with packer.open("sums.txt", "wt") as file:
+        file.write(packer.__name__)
+    assert packer.open("sums.txt", "rt").read() == packer.__name__
 sqlite3.connect("empty.db").execute("create table t (x)")
 os.system("rm text.txt"), subprocess.run("rm sums.txt", shell=True, check=True)
 """
@@ -48,6 +56,28 @@ def test_no_file_changes_although_the_script_sees_its_own_changes(name, cli):
 
     assert "causal" in passed(cli(f"check train.py{name} --json"))
     assert everything() == before
+
+
+WORKERS = """
+import multiprocessing, pathlib
+
+def prepare(name):
+    pathlib.Path(name).write_text("new")
+
+if __name__ == "__main__":
+    with multiprocessing.get_context(%r).Pool(2) as pool:
+        pool.map(prepare, ["sums.txt", "ids.txt"])
+    assert open("sums.txt").read() == open("ids.txt").read() == "new"
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="workers are refused there")
+@pytest.mark.parametrize("start", [None, "spawn", "fork"])
+def test_a_scripts_workers_write_where_the_script_does(start, cli):
+    before = Path("sums.txt").read_bytes()
+
+    assert "causal" in passed(cli(script(text=WORKERS % start + MODEL + LOOP)))
+    assert Path("sums.txt").read_bytes() == before and not Path("ids.txt").exists()
 
 
 @pytest.mark.parametrize("name", ["", ":Model"])

@@ -177,7 +177,7 @@ def test_a_whole_block_of_keys_may_score_minus_infinity():
 def test_what_is_kept_for_the_backward_pass_is_linear_in_length():
     q = torch.randn(1, 1, 1024, 4, requires_grad=True)
 
-    out = tiled(q, q, q)  # torch 2.10 frees the graph with it
+    out = tiled(q, q, q)
     kept = out.grad_fn.saved_tensors
 
     assert sum(x.numel() for x in kept) < 5 * q.numel()

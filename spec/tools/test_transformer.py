@@ -45,7 +45,7 @@ def test_answers_and_exact_match_are_those_of_greedy_generation_one_question_at_
 
     should_be = [by_plain_generation(job.model, job.tokenizer, question) for question in questions]
 
-    right = sum(map(str.__eq__, should_be, totals))
+    right = sum(map(str.__eq__, should_be, totals, strict=True))
     assert 0 < right < 60
     assert minillm.answer(job.model, job.tokenizer, questions) == should_be
     assert evaluate(job.model, job.validation).exact_sequences == right

@@ -41,7 +41,7 @@ class Part:
         short = {row for row in rows if len(row) >= 7}
         return len(short) >= 24 and all(row in self.text for row in short)
 
-    def is_far_larger_than(self, other: "Part") -> bool:
+    def is_far_larger_than(self, other: Part) -> bool:
         return self.unit == other.unit != "" and self.size > 2 * other.size
 
 

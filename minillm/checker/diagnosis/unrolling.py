@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 from torch import nn
 
@@ -38,7 +38,7 @@ def stateless(batch: Batch) -> Operation | None:
     def follows(first: Operation, second: Operation) -> bool:
         return first in second.ancestors(lambda op: op.index >= first.index and op.name not in ("embedding", "one_hot"))
 
-    return next((steps[1] for steps in _single_steps(batch) if not any(map(follows, steps, steps[1:]))), None)
+    return next((steps[1] for steps in _single_steps(batch) if not any(starmap(follows, pairwise(steps)))), None)
 
 
 def stuck_input(batch: Batch) -> Operation | None:
@@ -50,7 +50,7 @@ def stuck_input(batch: Batch) -> Operation | None:
 
     heads = batch.scoring.heads
     lookups = [op for op in batch.lookups if heads and heads[0].index < op.index < heads[-1].index]
-    is_stuck = len(lookups) >= FEWEST_STEPS - 1 and all(map(is_the_same, lookups, lookups[1:]))
+    is_stuck = len(lookups) >= FEWEST_STEPS - 1 and all(starmap(is_the_same, pairwise(lookups)))
     return lookups[0] if is_stuck else None
 
 

@@ -1,14 +1,17 @@
-"""Skips the shell commands of a user's script, which could change any file."""
+"""The processes that a user's script starts, which could change any file."""
 
+import multiprocessing
 import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
 from typing import Any
 from unittest.mock import patch
 
 from .rewriting import is_the_users_code
+from .shadow import Shadow
 
 
 def _is_asked_by_the_user() -> bool:
@@ -36,4 +39,20 @@ def commands_skipped() -> Iterator[None]:
         start(self, args, *more, **options)
 
     with patch("os.system", _skip), patch.object(subprocess.Popen, "__init__", start_unless_the_users):
+        yield
+
+
+@contextmanager
+def workers_forked(shadow: Shadow) -> Iterator[None]:
+    """Only a fork inherits the redirection. A worker that is started afresh would write to the real files."""
+    start = BaseProcess.start
+
+    def fork(worker: BaseProcess) -> None:
+        if "fork" not in multiprocessing.get_all_start_methods():
+            raise PermissionError("on this system minillm cannot keep a worker process from changing your files")
+        shadow.is_empty = False  # what the worker writes, we are not told
+        with patch.object(worker, "_Popen", multiprocessing.get_context("fork").Process._Popen):  # type: ignore[attr-defined]
+            start(worker)
+
+    with patch.object(BaseProcess, "start", fork):
         yield

@@ -17,7 +17,7 @@ class Invocation:
     method: str
     arguments: dict[str, Any]  # by name
     extra: tuple  # what `*args` took
-    parent: "Invocation | None"
+    parent: Invocation | None
     location: Location | None  # of the caller
     start: int  # the operations that it ran are those from `start` up to `end`
     end: int = 0
@@ -42,7 +42,7 @@ class Invocation:
         return self.start <= operation.index < self.end
 
     @classmethod
-    def of(cls, frame: FrameType, parent: "Invocation | None", start: int) -> "Invocation | None":
+    def of(cls, frame: FrameType, parent: Invocation | None, start: int) -> Invocation | None:
         """None unless the frame is that of a module's method that is given a tensor."""
         code = frame.f_code
         if code.co_name.startswith("__") or code.co_flags & inspect.CO_GENERATOR:

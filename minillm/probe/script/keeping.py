@@ -1,6 +1,5 @@
 """Keeps the user's files as they are while their code runs."""
 
-import glob
 import os
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from types import ModuleType
 from unittest.mock import patch
 
 from . import fence, libraries
-from .commands import commands_skipped
+from .commands import commands_skipped, workers_forked
 from .redirection import Redirection
 from .shadow import Shadow
 
@@ -36,6 +35,7 @@ def files_kept(scratch: Path, *protected: Path) -> Iterator[None]:
         if not fence.version():
             stack.enter_context(_unknown_libraries_refused())
         stack.enter_context(commands_skipped())
+        stack.enter_context(workers_forked(redirection.shadow))
         stack.enter_context(patch.object(tempfile, "tempdir", str(scratch)))
         stack.enter_context(patch.object(sys, "dont_write_bytecode", True))
         stack.enter_context(patch.object(redirection, "is_on", True))
@@ -51,8 +51,8 @@ def _replace(stack: ExitStack, makers: dict[str, Callable]) -> None:
             originals[name] = resolve_name(name)
     for name, original in originals.items():
         replacement = stack.enter_context(patch(name, makers[name](original)))
-        for method, value in list(vars(getattr(glob, "_StringGlobber", object)).items()):
-            if isinstance(value, staticmethod) and value.__func__ is original:  # Python 3.13 binds them early
+        for method, value in list(vars(resolve_name("glob._StringGlobber")).items()):
+            if isinstance(value, staticmethod) and value.__func__ is original:  # pathlib's glob binds them early
                 stack.enter_context(patch(f"glob._StringGlobber.{method}", staticmethod(replacement)))
 
 

@@ -29,7 +29,8 @@ class Readings:
     def are_all_alike(self) -> bool:
         """Of the backward passes. Only one of a large model's is recorded in full, but all are here."""
         first, *rest = self.trained
-        return bool(first) and all(len(each) == len(first) and all(map(Tensor.equal, first, each)) for each in rest)
+        alike = (len(each) == len(first) and all(map(Tensor.equal, first, each, strict=True)) for each in rest)
+        return bool(first) and all(alike)
 
     def note_lookup(self, ids: Tensor, table: Tensor, result: Tensor) -> None:
         if self.table is None and result.requires_grad and not _are_positions(ids):

@@ -12,7 +12,7 @@ from typing import Any
 from .shadow import Shadow
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-READERS = ["os.stat", "os.lstat", "os.access", "os.chdir", "os.readlink", "os.listxattr"]
+READERS = ["os.stat", "os.statx", "os.lstat", "os.access", "os.chdir", "os.readlink", "os.listxattr"]
 CHANGERS = dict.fromkeys(["os.mkdir", "os.chmod", "os.chown", "os.utime", "os.truncate", "os.setxattr"], 0)
 CHANGERS |= {"os.symlink": 1}  # the place of the path among the arguments
 _CHANGING_EVENTS = {"open", "os.remove", "os.rename", "os.rmdir", "os.truncate"}
@@ -152,7 +152,7 @@ class _Entries(ExitStack):
         super().__init__()
         self.entries = iter(list(entries))
 
-    def __iter__(self) -> "_Entries":
+    def __iter__(self) -> _Entries:
         return self
 
     def __next__(self) -> _Entry:

@@ -74,7 +74,7 @@ class Update:
     moves: bool  # its learning rate is not 0
     optimizer: torch.optim.Optimizer | None
 
-    def replaces_the_optimizer_of(self, earlier: "Update") -> bool:
+    def replaces_the_optimizer_of(self, earlier: Update) -> bool:
         old, new = earlier.optimizer, self.optimizer
         return bool(old and old.state and new is not old and type(new) is type(old) and self.weights == earlier.weights)
 

@@ -37,7 +37,7 @@ class Scoring:
     scores_constants: bool = False  # some labels count against logits that no head made
 
     @classmethod
-    def of(cls, root: Operation) -> "Scoring":
+    def of(cls, root: Operation) -> Scoring:
         after = root.ancestors(lambda operation: _learns(operation) and not _is_a_layer(operation))
         losses = [operation for operation in after if operation.name in LOSSES and operation.args]
         ways = (end.ancestors(lambda op: _learns(op) and not _is_a_layer(op)) for end in losses or [root])
@@ -102,7 +102,7 @@ class Scoring:
             ignored[cells[~counts & (cells >= 0)]] = target.view_as(cells)[~counts & (cells >= 0)]
         shapes = [_classes_last(head).shape[:-1] for head in self.heads]
         for found, flat in ((self.labels, labels), (self.ignored, ignored)):
-            found += map(Tensor.view, flat.split([shape.numel() for shape in shapes]), shapes)
+            found += map(Tensor.view, flat.split([shape.numel() for shape in shapes]), shapes, strict=True)
 
     def _follow(self, operation: Operation, numbers: dict[int, Tensor]) -> bool:
         def numbered(x: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ def _compiled(text: str | bytes, name: str, flags: int) -> list[Statement]:
 def _cells(path: Path) -> Iterator[tuple[str, str]]:
     try:
         cells = [(cell["cell_type"], "".join(cell["source"])) for cell in json.loads(path.read_bytes())["cells"]]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError("not a Jupyter notebook, or cut short") from None
     for number, (kind, text) in enumerate(cells, start=1):
         name, start = f"{path}[cell {number}]", text.lstrip()
