@@ -120,6 +120,8 @@ WRONG = {
         *("split(4)]\n", "split(4)]\n    model.dropout = nn.Identity()\n"),
     ),
     "labels not shifted": ("labels", "fail", "cross_entropy", "rows[:, 1:]", "rows[:, :-1]"),
+    "each row rolled": ("labels", "fail", "cross_entropy", "rows[:, :-1], rows[:, 1:]", "rows, rows.roll(-1, 1)"),
+    "the batch rolled": ("labels", "fail", "cross_entropy", "rows[:, :-1], rows[:, 1:]", "rows, rows.roll(-1)"),
     "labels shifted twice": ("labels", "fail", "cross_entropy", FLAT, "logits[:, :-1].mT, labels[:, 1:]"),
     "labels flattened by columns": ("labels", "fail", "cross_entropy", "labels.flatten()", "labels.T.flatten()"),
     "softmax before the loss": ("loss", "fail", "softmax", "model(ids)", "model(ids).softmax(-1)"),
@@ -310,6 +312,33 @@ def test_a_script_whose_paths_start_in_its_own_folder_is_run_from_there(cli):
     Path("train.py").rename("src/train.py")
 
     assert "causal" in passed(cli("check src/train.py --json"))
+
+
+def test_a_script_in_a_subfolder_imports_from_the_current_folder(cli):
+    Path("training").mkdir()
+    Path("network.py").write_text(MODEL, encoding="utf-8")
+    Path("training/train.py").write_text(f"from network import *\n{LOOP}", encoding="utf-8")
+
+    assert "causal" in passed(cli("check training/train.py --json"))
+
+
+def test_a_data_set_must_not_count_windows_that_run_past_its_text(cli):
+    windows = """
+class Windows(torch.utils.data.Dataset):
+    text = torch.randint(11, (8000,))
+    def __len__(self): return 8000 // 9
+    def __getitem__(self, n): return self.text[9 * n : 9 * n + 9]
+"""
+    text = MODEL + windows + LOOP.replace("DataLoader(text", "DataLoader(Windows()")
+
+    assert "batches" in passed(cli(script(text=text)))
+    assert_one_finding(cli, "batches", "warn", "__len__", "// 9", "// 9 + 1", text=text)
+
+
+def test_rows_that_are_cut_from_one_stretch_of_text_are_not_taken_for_a_roll(cli):
+    stretch = "flat = torch.randint(11, (33,)); ids, labels = flat[:-1].view(4, 8), flat[1:].view(4, 8)"
+
+    assert "labels" in passed(cli(script("ids, labels = rows[:, :-1], rows[:, 1:]", stretch)))
 
 
 def test_a_layer_that_is_built_at_each_call_gets_one_failure_and_is_no_model_of_its_own(cli):

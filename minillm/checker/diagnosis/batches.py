@@ -1,9 +1,13 @@
 """Reads what a script's real batches teach."""
 
+from contextlib import suppress
+from typing import Any
+
 import torch
+from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
 from ...probe.graph import RECURRENT, state_given
-from ...probe.operations import Operation
+from ...probe.operations import Operation, tensors_in
 from ...probe.script.alignment import Alignment, trailing_runs
 from ...probe.script.program import Program
 from ...probe.script.run import Batch, Run
@@ -44,6 +48,14 @@ def lost_ending(alignments: list[Alignment]) -> int | None:
     widest = (each.labels[:, (each.labels != UNSCORED).any(dim=0)][:, -1] for each in alignments)
     is_lost = is_padded_to_fit and (lasts == end).float().mean() > 0.6 and not any(end in column for column in widest)
     return end if is_lost and len(alignments) > 2 and len(lasts) > 12 else None
+
+
+def wrap_round(alignments: list[Alignment]) -> bool:
+    """Whether each row's last label is its own first token or, if the batch was rolled as a whole, the next row's."""
+    lasts = torch.cat([each.labels[:, -1] for each in alignments])
+    moves = (0, -1) if len(alignments) > 2 else (0,)  # rows cut from one text differ from that in one label a batch
+    is_so = any(lasts.equal(torch.cat([each.ids[:, 0].roll(move) for each in alignments])) for move in moves)
+    return is_so and len(lasts) > 4 and len(lasts.unique()) > 2
 
 
 def repeat_the_last_input(seen: list[Batch]) -> bool:
@@ -115,6 +127,20 @@ def second_division(scoring: Scoring) -> int | None:
     ends = torch.cat([each[..., -1:].flatten() for each in scoring.labels])
     counts = {len(labels), *(int((labels != pad).sum()) for pad in (labels.mode().values, ends.mode().values))}
     return int(divisor) if divisor > 1 and float(divisor) in counts else None
+
+
+def ends_short(loader: DataLoader | None) -> bool:
+    """Whether its data's last item cannot be stacked with the others, although those from the first half can."""
+    if loader is None or loader.collate_fn is not default_collate or isinstance(loader.dataset, IterableDataset):
+        return False
+    data: Any = loader.dataset
+    while isinstance(data, Subset):
+        data = data.dataset
+    with suppress(Exception):  # the user's code, on items that the script may never ask for
+        places = 0, len(data) // 4, len(data) // 2, len(data) - 1
+        *others, last = (tuple(x.shape for x in tensors_in(default_collate([data[place]]))) for place in places)
+        return len(set(others)) == 1 and last not in others
+    return False
 
 
 def carrier(before: Batch, after: Batch) -> Operation | None:

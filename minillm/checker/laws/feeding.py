@@ -5,13 +5,17 @@ from itertools import pairwise
 from torch import nn
 
 from ...probe.script.run import Run
+from ...probe.script.variables import defined_at
 from ..diagnosis import batches, splits
-from ..law import Doubtful, NotChecked, step_law
+from ..law import Doubtful, Findings, NotChecked, step_law
 
 
 @step_law("batches")
-def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> str:
+def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findings:
     """A step learns from as many examples as really differ. Only warnings: such a run learns too, but far less."""
+    if batches.ends_short(run.loader):
+        message = "the data set's last item has another shape, so a batch that holds it will raise an error"
+        yield Doubtful(message, defined_at("__len__"), cause="__len__ counts windows that run past the text's end.")
     seen = [(batch, batch.alignment.ids) for batch in run.batches if batch.alignment]
     if not seen or len(run.readings.trained) < 2 or min(seen[0][1].shape) < 3:
         raise NotChecked("too few rows were seen")
@@ -28,7 +32,7 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> str:
     return f"in {len(run.readings.trained)} batches"
 
 
-@step_law("carried state")
+@step_law("carried state", follows_from=("labels",))
 def a_state_is_carried_only_into_the_text_that_follows(run: Run, model: nn.Module) -> str:
     """Otherwise a row starts with the memory of another passage, or of the very tokens that it is to predict."""
     pairs = ((a, b, batches.carrier(a, b)) for a, b in pairwise(run.batches))

@@ -1,6 +1,5 @@
 """What a script's loss must teach, and to which position."""
 
-import torch
 from torch import nn
 
 from ...probe.script.run import Backward, Run
@@ -49,11 +48,10 @@ def each_label_is_the_next_input(run: Run, model: nn.Module) -> Findings:
     seen = batches.scored(run)
     aligned = [(batch, alignment) for batch in seen if (alignment := batch.alignment)]
     if right := [alignment for _, alignment in aligned if alignment.fits(1)]:
-        ids, labels = torch.cat([each.ids[:, 0] for each in right]), torch.cat([each.labels[:, -1] for each in right])
-        if len(ids.unique()) > 2 and len(ids) > 4 and ids.equal(labels):
-            cause = "roll() wraps round. Ignore the last label."
-            raise Broken("each row's last label is its own first token", seen[0].scoring.loss.location, cause=cause)
         place = seen[0].scoring.loss.location
+        if batches.wrap_round(right):
+            cause = "roll() wraps round. Ignore the last label."
+            raise Broken("each row's last label is the first token of a row", place, cause=cause)
         if batches.lacks_a_start(aligned[0][0], right):
             message = "the decoder is handed the first token of each answer, so it never learns that one"
             yield Doubtful(message, place, cause="the answers lack a start token.")

@@ -111,7 +111,7 @@ def module_for(path: Path, name: str) -> ModuleType:
     package = path.parent.relative_to(root).parts
     hides_its_package = package and any(path.with_name(package[0] + ending).exists() for ending in ("", ".py"))
     folders = [str(root), str(path.parent)] if hides_its_package else [str(path.parent), str(root)]
-    sys.path[:] = dict.fromkeys([*folders, *sys.path])
+    sys.path[:] = dict.fromkeys([*folders, *sys.path, str(Path.cwd())])  # the last, as `python -m` and editors do
 
     module = sys.modules[name] = ModuleType(name)  # dataclasses and inspect look it up
     module.__file__, module.__package__ = str(path), ".".join(package)
