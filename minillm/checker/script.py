@@ -129,6 +129,7 @@ class Script:
                 each.is_superseded = True
         elif has_new_model or self.end == math.inf:
             self.end = time.monotonic() + AFTERWARDS + LAST_STEPS * self.watcher.run.seconds_a_step
+            self.limit = max(self.limit, self.end)  # it is a limit on reaching a step
             go_offline()
         return time.monotonic() < min(self.limit, self.end)
 

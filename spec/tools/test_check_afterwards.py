@@ -222,4 +222,4 @@ def test_a_text_starts_as_those_of_training_did(cli):
 def test_the_sampler_is_watched_however_slow_a_step_is(cli):
     slow = ("        optimizer.step()", "        optimizer.step(); __import__('time').sleep(2)")
 
-    assert "decoding" in passed(cli(script(*slow, text=MODEL + WRITER + PERIODIC)))
+    assert "decoding" in passed(cli(script(*slow, text=MODEL + WRITER + PERIODIC), "--time-limit=9"))

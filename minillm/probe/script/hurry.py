@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from ..operations import tensors_in
 from .meter import METER
 
-SLOW = 0.02  # seconds
+SLOW, VERY_SLOW = 0.02, 0.5  # seconds; only the second is shortened after the watch, when a sampler may be at work
 
 
 @contextmanager
@@ -26,18 +26,19 @@ def evaluations_shortened() -> Iterator[None]:
 
     def shortened(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         nonlocal is_inside
-        if is_inside or torch.is_grad_enabled() or METER.ends_loops or threading.get_ident() != thread:
+        if is_inside or torch.is_grad_enabled() or threading.get_ident() != thread:
             return call(module, *args, **kwargs)
-        known = results.setdefault((module, *(x.shape for x in tensors_in((args, kwargs)))), [])
-        if len(known) == 2:
-            return known[-1]
+        known = results.setdefault((module, module.training, *(x.shape for x in tensors_in((args, kwargs)))), [])
+        if len(known) == 2 and (not METER.ends_loops or min(seconds for seconds, _ in known) > VERY_SLOW):
+            METER.work += 1
+            return known[-1][1]
         is_inside, start = True, time.perf_counter()
         try:
             result = call(module, *args, **kwargs)
         finally:
             is_inside = False
-        if time.perf_counter() - start > SLOW:
-            known.append(result)
+        if (seconds := time.perf_counter() - start) > SLOW and len(known) < 2:
+            known.append((seconds, result))
         return result
 
     with patch.object(nn.Module, "__call__", shortened):
