@@ -1,6 +1,7 @@
 """Runs one claim on one piece, on all of its examples, and finds the smallest that fails."""
 
 import _thread
+import signal
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -93,6 +94,7 @@ def _time_limit():
     """An endless loop is interrupted as by Ctrl-C, which works on every system."""
     is_late = threading.Event()
     timer = threading.Timer(SECONDS, lambda: (is_late.set(), _thread.interrupt_main()))
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     timer.start()
     try:
         yield
@@ -102,3 +104,4 @@ def _time_limit():
         raise TimeoutError(f"still running after {SECONDS} seconds").with_traceback(interrupt.__traceback__) from None
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, handler)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import signal
 import tomllib
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -150,8 +151,10 @@ def test_ours_never_stands_in_for_a_piece_that_is_not_written(folder):
         ("while True: pass", "still running after 0.5 seconds"),
     ],
 )
-def test_a_piece_that_crashes_exits_or_never_ends_is_wrong(body, says, folder, monkeypatch):
+def test_a_piece_that_crashes_exits_or_never_ends_is_wrong(body, says, folder, monkeypatch, request):
     monkeypatch.setattr(trial, "SECONDS", 0.5)
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a job that a shell runs in the background
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
 
     status, verdicts, report = grade(f"import torch\ndef causal_mask(T):\n    {body}\n")
 
