@@ -158,7 +158,7 @@ def test_only_in_training_dropout_zeroes_features_of_what_each_sublayer_adds(dev
     """What is kept grows by 1 / (1 - p), so the average stays, and evaluation needs no dropout at all."""
     p, w, x = 0.3, Planted(E=5), random_floats(1, 1, 5, device=device)
     block = parts.Block(5, 1, p).to(device)
-    w = assert_computes(block.eval(), block_by_formula, w, x, within=WITH_NORMS)
+    w = assert_computes(block.eval(), block_by_formula, w, x.repeat(50, 1, 1), within=WITH_NORMS)
     dropped = torch.tensor(list(product([0.0, 1.0], repeat=10)))  # every choice among 5 + 5 features
     factors = ((1 - dropped) / (1 - p)).view(-1, 2, 1, 5).unbind(dim=1)
     possible = block_by_formula(w, x.cpu().double(), factors)[:, 0]

@@ -7,6 +7,8 @@ import pytest
 
 from .pieces import OURS, code_of, functions_of
 
+TOOL = 4  # an id for sys.monitoring that neither Python nor hypothesis takes
+
 
 def excuses(new_trial, pieces, broken):
     """Those of the broken pieces that the failing one uses, unless it fails with ours in their place too."""
@@ -22,12 +24,16 @@ def excuses(new_trial, pieces, broken):
 
 
 def _used_by(trial, pieces, broken):
-    ran, before = set(), sys.getprofile()
-    sys.setprofile(lambda frame, *_: ran.add(frame.f_code))
+    ran, monitoring = set(), sys.monitoring
+    monitoring.use_tool_id(TOOL, "minillm")
     try:
+        monitoring.register_callback(TOOL, monitoring.events.PY_START, lambda code, _: ran.add(code))
+        for name in broken:
+            for code in code_of(pieces[name]):
+                monitoring.set_local_events(TOOL, code, monitoring.events.PY_START)
         trial.run(until_failure=True)
     finally:
-        sys.setprofile(before)
+        monitoring.free_tool_id(TOOL)
     return [name for name in broken if not ran.isdisjoint(code_of(pieces[name]))]
 
 

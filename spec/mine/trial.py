@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import pytest
+import torch
 from hypothesis import Phase, settings
 from hypothesis.control import current_build_context
 
@@ -46,6 +47,7 @@ class Trial:
             if error and (until_failure or isinstance(error, TimeoutError) or stub_that_raised(error)):
                 raise Enough
 
+        torch.default_generator.manual_seed(0)  # so that a claim without drawn examples fails again as it did
         with self._in_place() as patch:
             if self.body:
                 patch.setattr(self.test.hypothesis, "inner_test", lambda **drawn: go_on(self.body, **drawn))

@@ -48,22 +48,22 @@ def storage_of(module, inputs):
     weights = list(module.parameters())
     with torch.no_grad(), Recording(inputs[0], values=False) as recording:
         module(*(x.clone() for x in inputs))
-    vectors = {weight for weight in weights if weight.squeeze().dim() == 1}
-    uses = [recording.operations if weight in vectors else [] for weight in weights]
-    return [
-        Storage(weight, _views(weight, ops), _steps(weight, ops)) for weight, ops in zip(weights, uses, strict=True)
-    ]
+    taken = [op for op in recording.operations if op.name in CUTTING | SHAPING and op.args and _is_a_vector(op.args[0])]
+    unary = [(op, given[0]) for op in recording.operations if len(given := op.inputs) == 1]
+    return [Storage(w, _views(w, taken), _steps(w, unary)) if _is_a_vector(w) else Storage(w, [], []) for w in weights]
 
 
-def _views(weight, operations):
-    taken = (op for op in operations if op.name in CUTTING | SHAPING and op.args and op.args[0].squeeze().dim() == 1)
+def _is_a_vector(x):
+    return x.squeeze().dim() == 1
+
+
+def _views(weight, taken):
     return [x for op in taken for x in op.outputs if base_of(x) is weight and x.numel() > 1]
 
 
-def _steps(weight, operations):
+def _steps(weight, unary):
     steps, latest = [], weight
-    for operation in operations:
-        given = operation.inputs
-        if len(given) == 1 and given[0] is latest and operation.outputs[0].shape == weight.shape:
+    for operation, given in unary:
+        if given is latest and operation.outputs[0].shape == weight.shape:
             steps, latest = [*steps, operation], operation.outputs[0]
     return steps if any(step.name in BENDING for step in steps) else []

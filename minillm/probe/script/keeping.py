@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from . import fence, libraries
 from .commands import commands_skipped, workers_forked
-from .redirection import Redirection
+from .redirection import Redirection, audited
 from .shadow import Shadow
 
 
@@ -39,7 +39,8 @@ def files_kept(scratch: Path, *protected: Path) -> Iterator[None]:
         stack.enter_context(patch.object(tempfile, "tempdir", str(scratch)))
         stack.enter_context(patch.object(sys, "dont_write_bytecode", True))
         stack.enter_context(patch.object(redirection, "is_on", True))
-        sys.addaudithook(redirection.audit)  # Python has no way to take one off again
+        audited().append(redirection)
+        stack.callback(audited().remove, redirection)
         yield
 
 

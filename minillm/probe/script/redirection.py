@@ -2,10 +2,11 @@
 
 import errno
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,20 @@ CHANGERS = dict.fromkeys(["os.mkdir", "os.chmod", "os.chown", "os.utime", "os.tr
 CHANGERS |= {"os.symlink": 1}  # the place of the path among the arguments
 _CHANGING_EVENTS = {"open", "os.remove", "os.rename", "os.rmdir", "os.truncate"}
 _PATH_KEYWORDS = ("path", "file", "f", "filename", "database", "name", "directory", "where")
+
+
+@cache
+def audited() -> list[Redirection]:
+    """Those in force. They share one hook, as none can be taken off again, and each slows every call of `id`."""
+    redirections: list[Redirection] = []
+
+    def hook(event: str, arguments: tuple) -> None:
+        if event in _CHANGING_EVENTS:
+            for redirection in redirections:
+                redirection.audit(event, arguments)
+
+    sys.addaudithook(hook)
+    return redirections
 
 
 class Redirection:
@@ -34,7 +49,7 @@ class Redirection:
 
     def audit(self, event: str, arguments: tuple) -> None:
         """Refuses a change that has come by a way that is not redirected, such as `io.FileIO`."""
-        if not self.is_on or event not in _CHANGING_EVENTS or getattr(self.own, "busy", False):
+        if getattr(self.own, "busy", False):
             return
         if event == "open" and (not arguments[2] & _WRITING or os.path.isdir(arguments[0])):  # tempfile names a folder
             return

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from traceback import extract_tb
 from types import CodeType, ModuleType
@@ -115,6 +116,8 @@ def module_for(path: Path, name: str) -> ModuleType:
 
     module = sys.modules[name] = ModuleType(name)  # dataclasses and inspect look it up
     module.__file__, module.__package__ = str(path), ".".join(package)
+    if name != "__main__":  # linecache asks any other module for its loader
+        module.__spec__ = ModuleSpec(".".join([*package, name]), SourceFileLoader(name, str(path)))
     vars(module)[NAME] = METER
     if path.suffix == ".ipynb":
         vars(module).update(display=print, get_ipython=MagicMock, _minillm_run=partial(_run_in, vars(module)))
