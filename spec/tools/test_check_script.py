@@ -341,6 +341,15 @@ def test_rows_that_are_cut_from_one_stretch_of_text_are_not_taken_for_a_roll(cli
     assert "labels" in passed(cli(script("ids, labels = rows[:, :-1], rows[:, 1:]", stretch)))
 
 
+def test_logits_may_come_as_columns(cli):
+    head = "self.head(self.gru(self.dropout(self.table(ids)))[0])"
+    columns = "(self.head.weight @ self.gru(self.table(ids))[0].mT + self.head.bias[:, None]).mT"
+    text = MODEL.replace(head, columns).replace("nn.Dropout(0.1)", "None") + LOOP
+
+    assert passed(cli(script(text=text))) >= {"causal", "loss", "labels"}
+    assert_one_finding(cli, "labels", "fail", "cross_entropy", "rows[:, 1:]", "rows[:, :-1]", text=text)
+
+
 def test_a_layer_that_is_built_at_each_call_gets_one_failure_and_is_no_model_of_its_own(cli):
     done = cli(script("self.table(ids)", "nn.LayerNorm(8)(self.table(ids))"))
 

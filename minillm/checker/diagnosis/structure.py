@@ -161,3 +161,14 @@ def order_of_groups(attention: Attention) -> list[int] | None:
 def repetition(attention: Attention) -> Operation:
     steps = attention.mixing.ancestors(lambda op: op.name in {*REARRANGING, "repeat", "tile", "cat"})
     return next((op for op in reversed(steps) if op.name in ("repeat", "tile", "cat", "expand")), attention.mixing)
+
+
+def sum_over_a_group(graph: Graph, attention: Attention) -> Operation | None:
+    """The einsum that makes its scores, if it sums over an axis that only the queries have."""
+    for product in graph.nearest(attention.softmax, graph.is_layer):
+        if product.name == "einsum" and len(product.inputs) == 2 and "->" in (equation := str(product.args[0])):
+            queries, rest = equation.replace(" ", "").split(",")
+            sizes = zip(queries[::-1], product.inputs[0].shape[::-1], strict=False)
+            if any(axis not in rest and size > 1 for axis, size in sizes if axis.isalpha()):
+                return product
+    return None

@@ -104,7 +104,12 @@ def the_heads_of_a_layer_differ(model: Subject) -> str:
 @law("groups")
 def query_heads_that_share_a_key_head_are_neighbours(model: Subject) -> str:
     """Only a warning: either order learns as well, but torch and published checkpoints expect 0 0 1 1, not 0 1 0 1."""
-    orders = [(each, structure.order_of_groups(each)) for each in Anatomy.of(model).attentions]
+    anatomy = Anatomy.of(model)
+    for each in anatomy.attentions:
+        if product := structure.sum_over_a_group(anatomy.graph, each):
+            message = "the scores of a group's query heads are added up, so they act as one head"
+            raise Doubtful(message, product.location, cause="the group's axis is missing from the einsum's result.")
+    orders = [(each, structure.order_of_groups(each)) for each in anatomy.attentions]
     if not (orders := [(attention, order) for attention, order in orders if order]):
         raise NotChecked("no key head is repeated")
     for attention, order in orders:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..graph import PROJECTIONS, RECURRENT
-from ..operations import REARRANGING, Operation
+from ..operations import REARRANGING, Operation, base_of
 
 LOSSES = {"cross_entropy", "nll_loss"}
 UNSCORED = -1
@@ -68,7 +68,7 @@ class Scoring:
         found = []
         gradients = torch.autograd.grad(total.sum(), [head.outputs[0] for head in self.heads], retain_graph=True)
         for head, gradient in zip(self.heads, gradients, strict=True):
-            gradient = (gradient.mT if head.name == "conv1d" else gradient).float().cpu()
+            gradient = (gradient.mT if _gives_columns(head) else gradient).float().cpu()
             (pull, labels), size = gradient.min(dim=-1), gradient.abs().sum(dim=-1)
             if gradient.size(-1) < 3 or (gradient.sum(dim=-1).abs() > 0.05 * size).any() or (-pull < 0.35 * size).any():
                 return
@@ -83,7 +83,7 @@ class Scoring:
             if logits.size(-1) != V:
                 return
             own = torch.arange(start, start := start + logits.numel(), dtype=torch.int32).view(logits.shape)
-            numbers[id(head.outputs[0])] = own.mT.contiguous() if head.name == "conv1d" else own
+            numbers[id(head.outputs[0])] = own.mT.contiguous() if _gives_columns(head) else own
         for operation in self.between:
             if not self._follow(operation, numbers):
                 return
@@ -135,5 +135,12 @@ class Scoring:
         return bool((cells == cells.narrow(axis, 0, 1)).all()) and numbers.size(axis) > 1
 
 
+def _gives_columns(head: Operation) -> bool:
+    """`W @ h`, as textbooks write it, has a column for each position."""
+    matrices = [x for x in head.inputs if x.dim() > 1][-2:]
+    is_weight = [isinstance(base_of(x), nn.Parameter) for x in matrices]
+    return head.name == "conv1d" or (head.name in ("matmul", "mm", "addmm") and is_weight == [True, False])
+
+
 def _classes_last(head: Operation) -> Tensor:
-    return head.outputs[0].mT if head.name == "conv1d" else head.outputs[0]
+    return head.outputs[0].mT if _gives_columns(head) else head.outputs[0]

@@ -255,6 +255,22 @@ class KeysTiled(Grouped):
         return x.repeat(1, 2, 1, 1)  # here
 
 
+@correct
+class GroupsByEinsum(Grouped):
+    def attend(self, q, k, v):
+        scores = self.scores(q.unflatten(1, (2, 2)), k[:, :2] + k[:, 2:]) / q.size(-1) ** 0.5
+        return (self.weigh(scores) @ (v[:, :2] + v[:, 2:])[:, :, None]).expand(-1, -1, 2, -1, -1).flatten(1, 2)
+
+    def scores(self, q, k):
+        return torch.einsum("bhgtd,bhsd->bhgts", q, k)
+
+
+@breaks("groups", "warn")
+class GroupsAddedUp(GroupsByEinsum):
+    def scores(self, q, k):
+        return torch.einsum("bhgtd,bhsd->bhts", q, k)[:, :, None]  # here
+
+
 @breaks("zero gradients")
 class KeysForValues(Tiny):
     def attend(self, q, k, v):
