@@ -135,7 +135,7 @@ def with_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
 
 
 def users_frame(frame: FrameType | None) -> FrameType | None:
-    while frame and (is_torchs(frame) or _is_a_mode(frame)):
+    while frame and (is_torchs(frame) or _only_passes_it_on(frame)):
         frame = frame.f_back
     return frame
 
@@ -170,8 +170,9 @@ def is_torchs(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_TORCH)
 
 
-def _is_a_mode(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "__torch_function__" or frame.f_code.co_filename in _BYSTANDERS
+def _only_passes_it_on(frame: FrameType) -> bool:
+    is_a_mode = frame.f_code.co_name == "__torch_function__" or frame.f_code.co_filename in _BYSTANDERS
+    return is_a_mode or f"{os.sep}einops{os.sep}" in frame.f_code.co_filename
 
 
 def innermost(error: BaseException) -> TracebackType | None:
