@@ -4,7 +4,6 @@ The script has the main thread. When enough of a training has been seen it waits
 Then its loops are ended early, so that its evaluation and sampling are seen too.
 """
 
-import inspect
 import math
 import multiprocessing
 import os
@@ -33,6 +32,7 @@ from ..probe.script.offline import GivenUp, go_offline
 from ..probe.script.rewriting import imports_rewritten
 from ..probe.script.source import Statement, module_for, place_of, statements_of, trains_another_model
 from ..probe.script.watcher import Watcher
+from ..probe.signatures import signature_of
 from ..probe.state import seed_everything
 from ..report import Report
 from . import check
@@ -163,7 +163,7 @@ class Script:
     def _choices(self) -> str:
         calls = []
         for name in classes_in(self.names):
-            parameters = inspect.signature(self.names[name]).parameters.values()
+            parameters = signature_of(self.names[name]).parameters.values()
             needed = [f"{p.name}=..." for p in parameters if p.default is p.empty and not str(p).startswith("*")]
             calls.append(f'\n  minillm check "{self.path}:{name}({", ".join(needed)})"')
         return f"{self.path} trains nothing and builds no model" + (

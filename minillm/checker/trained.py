@@ -17,6 +17,7 @@ from ..probe.script.invocations import Invocation
 from ..probe.script.program import Program
 from ..probe.script.replay import Replay
 from ..probe.script.run import Run
+from ..probe.signatures import signature_of
 from ..probe.weights import defined_at
 from ..report import GRAVITY, Report, Result
 from . import judged
@@ -150,7 +151,7 @@ def _holders_of_all(run: Run, modules: set[nn.Module]) -> set[nn.Module]:
 
 def _is_guessed(invocation: Invocation) -> bool:
     """Whether it passes nothing but ids, and what the checker would pass or leave out by itself."""
-    parameters = inspect.signature(invocation.module.forward).parameters
+    parameters = signature_of(invocation.module.forward).parameters
     for place, (name, value) in enumerate(invocation.arguments.items()):
         is_ids = isinstance(value, torch.Tensor) and value.dtype == torch.int64 and value.dim() == 2
         is_default = name not in parameters or value is parameters[name].default or value is None
@@ -165,6 +166,6 @@ def free_generate(model: nn.Module, names: dict[str, Any]) -> Callable | None:
     for name, function in [] if hasattr(model, "generate") else reversed(names.items()):
         if inspect.isfunction(function) and re.match("generat|sample", name):
             with suppress(StopIteration):
-                if guesses.MODEL.fullmatch(next(iter(inspect.signature(function).parameters))):
+                if guesses.MODEL.fullmatch(next(iter(signature_of(function).parameters))):
                     return function
     return None

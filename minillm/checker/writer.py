@@ -14,6 +14,7 @@ from ..probe import guesses
 from ..probe.crash import Crash, their_code
 from ..probe.graph import PROJECTIONS, Graph
 from ..probe.operations import first_line_of, tensors_in
+from ..probe.signatures import signature_of
 from .law import NotChecked
 from .subject import Subject
 
@@ -42,7 +43,7 @@ class Writer:
         if not callable(self.function) or model.convention.call.source:
             raise NotChecked("needs a `generate` method, or an adapter with `generate`, that continues ids")
         self.location = first_line_of(self.function)
-        parameters = list(inspect.signature(self.function).parameters.values())
+        parameters = list(signature_of(self.function).parameters.values())
         self.leading = [model.module] if parameters and guesses.MODEL.fullmatch(parameters[0].name) else []
         self.parameters = {p.name: p for p in parameters[len(self.leading) + 1 :] if not str(p).startswith("*")}
         self.is_configured = "generation_config" in self.parameters  # as in transformers, which takes any option

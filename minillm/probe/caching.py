@@ -1,6 +1,5 @@
 """Guesses how a model is given a cache."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from . import guesses
 from .calls import Call, outputs_of
+from .signatures import signature_of
 
 Cached = Callable[[Tensor, Any], tuple[Any, Any]]
 
@@ -48,7 +48,7 @@ def _step(call: Call, name: str | None, counts: bool, ids: Tensor, state: Any) -
 
 def _new_cache(model: Any) -> Callable | None:
     for method in filter(callable, (getattr(model, name, None) for name in guesses.CACHE_METHODS)):
-        if all(each.default is not each.empty for each in inspect.signature(method).parameters.values()):
+        if all(each.default is not each.empty for each in signature_of(method).parameters.values()):
             return method
     return None
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from . import guesses
 from .crash import Crash, their_code
 from .operations import tensors_in
+from .signatures import signature_of
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ class Call:
     def signature(self) -> inspect.Signature:
         function = getattr(self.function, "_orig_mod", self.function)  # see through torch.compile
         try:
-            return inspect.signature(function.forward if isinstance(function, nn.Module) else function)
+            return signature_of(function.forward if isinstance(function, nn.Module) else function)
         except ValueError:  # TorchScript
-            return inspect.signature(lambda ids: ids)
+            return signature_of(lambda ids: ids)
 
     @cached_property
     def extras(self) -> list[inspect.Parameter]:
@@ -79,7 +80,7 @@ class Call:
         method = next(filter(inspect.ismethod, methods), None)
         if self.targets or self.source or not method or self.function is not self.model:
             return self(ids, targets)
-        first, *rest = list(inspect.signature(method).parameters) or [""]
+        first, *rest = list(signature_of(method).parameters) or [""]
         given = outputs_of(self(ids))[0] if guesses.LOGITS.fullmatch(first) else self._laid_out(ids)
         if rest and guesses.TARGETS.fullmatch(rest[0]) and _accepts(method, 2):
             with their_code():
@@ -123,7 +124,7 @@ class Call:
     def _initial_state(self, ids: Tensor) -> Any:
         for name in guesses.STATE_METHODS:
             if method := getattr(self.model, name, None):
-                parameters = inspect.signature(method).parameters
+                parameters = signature_of(method).parameters
                 return method(**{p: ids.device if p == "device" else len(ids) for p in parameters if _is_given(p)})
         return None
 
@@ -139,7 +140,7 @@ class Call:
 
 def _accepts(function: Callable, count: int) -> bool:
     with suppress(TypeError):
-        return bool(inspect.signature(function).bind(*range(count)))
+        return bool(signature_of(function).bind(*range(count)))
     return False
 
 

@@ -23,6 +23,7 @@ from .script.hurry import evaluations_shortened
 from .script.keeping import cache_folders, files_kept
 from .script.offline import GivenUp
 from .script.source import module_for, place_of, statements_of
+from .signatures import signature_of
 
 Names = dict[str, Any]
 
@@ -116,7 +117,7 @@ def _build(names: Names, name: str) -> Any:
     if not (inspect.isclass(found) or inspect.isfunction(found)):
         return found
     try:
-        inspect.signature(found).bind()
+        signature_of(found).bind()
     except TypeError as error:
         raise InputError(f'{name} is {error}; write the call, as in "FILE.py:{name}(...)"') from None
     return found()

@@ -1,6 +1,5 @@
 """`trace(model, *inputs)`: every tensor of one call, by name, with named axes, and what each module costs."""
 
-import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -15,6 +14,7 @@ from ..errors import InputError
 from ..metrics import count_labels, summed_loss
 from ..probe.calls import outputs_of
 from ..probe.rig import Rig
+from ..probe.signatures import signature_of
 from .axes import Names
 from .flow import is_dense
 from .frames import Shape, Watcher
@@ -79,7 +79,7 @@ def _second_run(run: Watcher, names: Names, watch: Callable) -> tuple[dict[str, 
 def _argument_names(model: nn.Module, count: int) -> list[str]:
     names = []
     with suppress(ValueError):  # TorchScript has no signature
-        parameters = inspect.signature(model.forward).parameters.values()
+        parameters = signature_of(model.forward).parameters.values()
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     return names[:count] + [f"input{index}" for index in range(len(names), count)]
 

@@ -25,6 +25,15 @@ def test_gradients_are_checked_even_if_the_caller_has_turned_them_off(mode, devi
         assert minillm.check(model)["gradients"].verdict == "pass"
 
 
+def test_an_annotation_may_name_what_was_never_imported():
+    class Annotated(Tiny):
+        def forward(self, ids: Ids) -> Logits:  # noqa: F821
+            return self.logits(ids)
+
+    assert minillm.check(Annotated()).ok
+    assert f"[1,3,{V}]" in str(minillm.trace(Annotated(), torch.tensor([[1, 2, 3]])))
+
+
 def test_a_report_is_repeatable_and_is_plain_data(device, capsys):
     model = leaky.MaskOffByOne().to(device)
 

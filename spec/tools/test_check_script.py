@@ -339,6 +339,8 @@ def test_rows_that_are_cut_from_one_stretch_of_text_are_not_taken_for_a_roll(cli
     stretch = "flat = torch.randint(11, (33,)); ids, labels = flat[:-1].view(4, 8), flat[1:].view(4, 8)"
 
     assert "labels" in passed(cli(script("ids, labels = rows[:, :-1], rows[:, 1:]", stretch)))
+    always = stretch.replace("torch.randint(11, (33,))", "torch.tensor([0, *range(1, 11), *range(10), *range(11), 0])")
+    assert "labels" in passed(cli(script("ids, labels = rows[:, :-1], rows[:, 1:]", always)))
 
 
 def test_logits_may_come_as_columns(cli):

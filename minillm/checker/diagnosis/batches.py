@@ -53,7 +53,8 @@ def lost_ending(alignments: list[Alignment]) -> int | None:
 def wrap_round(alignments: list[Alignment]) -> bool:
     """Whether each row's last label is its own first token or, if the batch was rolled as a whole, the next row's."""
     lasts = torch.cat([each.labels[:, -1] for each in alignments])
-    moves = (0, -1) if len(alignments) > 2 else (0,)  # rows cut from one text differ from that in one label a batch
+    texts = {tuple(each.ids[0].tolist()) for each in alignments}
+    moves = (0, -1) if len(texts) > 2 else (0,)  # rows cut from one text differ from that in only one label a batch
     is_so = any(lasts.equal(torch.cat([each.ids[:, 0].roll(move) for each in alignments])) for move in moves)
     return is_so and len(lasts) > 4 and len(lasts.unique()) > 2
 
