@@ -55,7 +55,9 @@ TIE_SETTING = re.compile(r"(.*_)?(tied?|tying)(_.*)?")
 TYING_LINE = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"
 BATCH_AXIS, TIME_AXIS = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
 SAVES_WEIGHTS, SAVES_MORE = r"torch\.save\(\s*[\w.]+\.state_dict\(\)", r"dumps?\(|np\.save"
-PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+")
+PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+|\w+ - (last|prev)\w* >=? .+")
+TOTAL = re.compile(r"[\w.]*(loss|total|running)\w*(\.item\(\))?", re.I)
+BEST = re.compile(r"(self\.)?_?best\w*")
 TOSS = re.compile(r"[\w.]*(random|rand|uniform)\((1|0, 1)?\)(\.item\(\))?")
 TEACHING = re.compile(r"teach|taught|forc|\btfr?\b|tf_ratio", re.I)
 
@@ -67,6 +69,8 @@ HELD_OUT_BATCH = re.compile(r".*\('(val|valid|validation|dev|test|eval)'\)", re.
 HELD_OUT_SCORE = re.compile(r"\b(val|valid|validation|dev|test)[\s_-]*(loss|acc|ppl|perpl)|loss[\s_(]*(val|test)", re.I)
 TRAINING_DATA = re.compile(_PART.format("train|training|tr"), re.I)
 OF_HELD_OUT = re.compile(r"(^|[._])(val|valid|validation|dev|test|eval)(set|data\w*|loader)?[._]", re.I)  # a part of it
+SOURCE_MASK = re.compile(r"(src|source|enc(oder)?|memory)\w*_masks?")
+UNKNOWN_TOKEN = re.compile(r"\W*_*(unk|unknown|oov)_*\W+|UNK", re.I)
 SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]|_\w+|[A-Z]{3,}")
 EPOCHS = re.compile(r"(.*\.)?(n|num|max|total|nb)?_?(train_)?epochs", re.I)
 

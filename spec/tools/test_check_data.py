@@ -49,8 +49,13 @@ for epoch in range(9000):
 """
 SAMPLED = "DataLoader(train_set, 4, sampler=torch.utils.data.SubsetRandomSampler(range({})))"
 OWN = "import types\nval_set = types.SimpleNamespace(ids={c: n for n, c in enumerate(letters[%d:], 1)})\nmodel = "
+UNKNOWN = (
+    *("{letter: id for id, letter in enumerate(letters, start=1)}", "dict(zip(['<unk>', *letters], range(1, 99)))"),
+    *("to_id[letter] for letter in text", "to_id.get(letter, 1) for letter in text", "(4,)", "(8,)"),
+)
 
 RIGHT = {
+    "a few unknown letters": (SLICES, *UNKNOWN, "sorted(set(text))", "sorted(set(text))[3:]"),
     "slices": (SLICES,),
     "loaders": (LOADERS,),
     "samplers on one set": (
@@ -100,6 +105,12 @@ WRONG = {
     ),
     "a set's order": (SLICES, "vocabulary", "warn", "to_id =", "sorted(", "list("),
     "a vocabulary of its own": (SLICES, "vocabulary", "warn", "val_set =", "model = ", OWN % 2),
+    "half of the letters unknown": (
+        *(SLICES, "vocabulary", "warn", "to_id =", *UNKNOWN, "sorted(set(text))", "sorted(set(text))[18:]"),
+    ),
+    "capitals that the text has lost": (
+        *(SLICES, "vocabulary", "warn", "to_id =", *UNKNOWN, "sorted(set(text))", "[*sorted(set(text))[:-4], *'WXYZ']"),
+    ),
     "a frozen letter": (SLICES, "vocabulary", "warn", "self.table(", "ding(V, E)", "ding(V, E, 5)", "(4,)", "(40,)"),
 }
 

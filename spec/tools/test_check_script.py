@@ -461,3 +461,14 @@ def test_data_that_is_prepared_after_the_optimizer_is_not_watched(cli):
     preparation = "[torch.tensor([n]).view(1) for n in range(30_000)]; assert not sys.getprofile()\n    for epoch"
 
     assert passed(cli(script("for epoch", preparation))) >= {"causal", "labels", "updates", "mode"}
+
+
+def test_a_mask_of_the_sources_that_no_step_reads_is_named(cli):
+    made = "    logits =", "    src_mask = torch.arange(5) > torch.tensor([[4], [3], [2], [1]])\n    logits ="
+    read = "encode(self, source)", "encode(self, source, pad)", "model.encode(source)", "model.encode(source, src_mask)"
+    used = "self.embed(source))", "self.embed(source), src_key_padding_mask=pad)"
+    left_over = "while True:", "src_mask = torch.arange(5) > 2\nwhile True:"
+
+    assert_one_finding(cli, "padding", "warn", "src_mask =", *made, *read, text=TRANSLATOR)
+    assert not findings(cli(script(*made, *read, *used, text=TRANSLATOR)))
+    assert not findings(cli(script(*left_over, text=TRANSLATOR)))

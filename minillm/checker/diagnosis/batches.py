@@ -1,11 +1,13 @@
 """Reads what a script's real batches teach."""
 
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
+from ...probe import guesses
 from ...probe.graph import RECURRENT, state_given
 from ...probe.operations import Operation, tensors_in
 from ...probe.script.alignment import Alignment, trailing_runs
@@ -142,6 +144,23 @@ def ends_short(loader: DataLoader | None) -> bool:
         *others, last = (tuple(x.shape for x in tensors_in(default_collate([data[place]]))) for place in places)
         return len(set(others)) == 1 and last not in others
     return False
+
+
+def _unread_masks(batch: Batch) -> dict[str, torch.Tensor]:
+    """Variables and arguments that mark a source's padding, and are at most moved to a device."""
+    read = {id(x) for op in batch.operations if op.name not in ("to", "cuda", "cpu") for x in op.inputs}
+    named = (
+        item for scope in [batch.tensors, *(call.arguments for call in batch.invocations)] for item in scope.items()
+    )
+    masks = {name: x for name, x in named if guesses.SOURCE_MASK.fullmatch(name) and isinstance(x, torch.Tensor)}
+    padding = {name: x for name, x in masks.items() if x.shape[-2:-1] != x.shape[-1:] and len(x.unique()) == 2}
+    return {name: mask for name, mask in padding.items() if id(mask) not in read}
+
+
+def unread_source_mask(run: Run) -> str | None:
+    """It must be new in each step: one that stays may be left over from a demonstration."""
+    pairs = pairwise(map(_unread_masks, run.batches))
+    return next((name for a, b in pairs for name in a if b.get(name, a[name]) is not a[name]), None)
 
 
 def carrier(before: Batch, after: Batch) -> Operation | None:

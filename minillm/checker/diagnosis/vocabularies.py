@@ -1,5 +1,6 @@
 """Finds the dicts that turn a script's tokens into ids, and back."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -33,6 +34,16 @@ class Vocabulary:
             if first.lower() != token.lower() and not all(map(guesses.SPECIAL_TOKEN.fullmatch, (first, token))):
                 return first, token
         return None
+
+    @property
+    def unknown(self) -> str | None:
+        return next(filter(guesses.UNKNOWN_TOKEN.fullmatch, self.ids), None)
+
+    def idle_capitals(self, text: Counter[int]) -> float:
+        """The share of its words that have a capital, if the text holds none of them."""
+        words = (token for token in self.ids if token.isalpha() and not guesses.SPECIAL_TOKEN.fullmatch(token))
+        capitals = [self.ids[word] for word in words if word != word.lower()]
+        return 0 if any(map(text.get, capitals)) else len(capitals) / len(self.ids)
 
     def has_the_order_of_a_set(self) -> bool:
         """A set lists its items by the last bits of their hashes, but for a few that collide."""
@@ -68,6 +79,17 @@ def in_use(run: Run) -> list[Vocabulary]:
         if fitting and not guesses.OF_HELD_OUT.search(path) and not any(ids == each.ids for each in found):
             found.append(Vocabulary(path, ids, max(fitting)))
     return found
+
+
+def taught_ids(run: Run, vocabulary: Vocabulary) -> Counter[int]:
+    """Of the batches, and of a whole text that holds them. With two vocabularies, either may be the labels'."""
+    scorings = [batch.scoring for batch in run.batches if batch.scoring.labels]
+    if len(in_use(run)) > 1 or not scorings or scorings[0].classes != vocabulary.room:
+        return Counter()
+    ids = Counter(id for scoring in scorings for id in scoring.taught().tolist())
+    lists = (each for each in run.variables.values() if isinstance(each, list) and len(each) > ids.total())
+    texts = (Counter(each) for each in lists if all(type(id) is int for id in each))
+    return next((text for text in texts if ids.keys() <= text.keys() and len(text) < text.total() / 2), ids)
 
 
 def _has_the_tokens_of(tokens: Any, vocabulary: Vocabulary, share: float) -> bool:

@@ -7,10 +7,10 @@ or raises Broken, Doubtful (a warning) or NotChecked (it could not have failed).
 
 # isort: off
 from . import flow, outputs, weights, structure, places, training, generation  # in the order of the report
-from . import steps, teaching, feeding, data, decoding  # those of a script
+from . import steps, teaching, feeding, data, decoding, records  # those of a script
 from ..law import LAWS, STEP_LAWS
 
 __all__ = [
     "LAWS", "STEP_LAWS", "flow", "outputs", "weights", "structure", "places", "training", "generation",
-    "steps", "teaching", "feeding", "data", "decoding",
+    "steps", "teaching", "feeding", "data", "decoding", "records",
 ]  # fmt: skip

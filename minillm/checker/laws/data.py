@@ -7,6 +7,8 @@ from ...probe.script.variables import defined_at
 from ..diagnosis import splits, vocabularies
 from ..law import Doubtful, Findings, NotChecked, step_law
 
+FEWEST_LABELS, MOST_UNKNOWN = 500, 1 / 3
+
 
 @step_law("split")
 def held_out_text_is_not_trained_on(run: Run, model: nn.Module) -> str:
@@ -50,6 +52,15 @@ def each_token_has_one_id_of_its_own(run: Run, model: nn.Module) -> Findings:
         if each.has_the_order_of_a_set() and vocabularies.only_weights_are_saved():
             message = f"the ids of {name} differ in each process, and only the weights are saved"
             yield Doubtful(message, place, cause="they follow the order of a set(). Sort it.")
+        if each.unknown and (ids := vocabularies.taught_ids(run, each)).total() >= FEWEST_LABELS:
+            share = ids[each.ids[each.unknown]] / ids.total()
+            message = f"{share:.0%} of the text becomes {each.unknown!r}"
+            if share > 0.01 and (idle := each.idle_capitals(ids)) > 0.05:
+                message += f", while the {idle:.0%} of {name} that have capitals never occur"
+                yield Doubtful(message, place, cause="the text is lower-cased, but not the one that it was built from.")
+            elif share > MOST_UNKNOWN:
+                cause = "the vocabulary is too small, or was built from text that was split or cased in another way."
+                yield Doubtful(message, place, cause=cause)
     if inverse := vocabularies.wrong_inverse(run, found):
         yield Doubtful(f"`{inverse}` does not turn ids back into their tokens", defined_at(inverse))
     if own := vocabularies.held_outs_own(run, found):

@@ -32,6 +32,15 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findi
     return f"in {len(run.readings.trained)} batches"
 
 
+@step_law("padding")
+def the_mask_of_the_sources_is_used(run: Run, model: nn.Module) -> str:
+    """A causal mask hides the padding after an answer, but nothing else hides that of a source."""
+    if name := batches.unread_source_mask(run):
+        cause = "it is not passed on to the encoder and the attention, so they read the padding."
+        raise Doubtful(f"`{name}` marks padding, but the step never reads it", defined_at(name), cause=cause)
+    raise NotChecked("no mask is left unread")
+
+
 @step_law("carried state", follows_from=("labels",))
 def a_state_is_carried_only_into_the_text_that_follows(run: Run, model: nn.Module) -> str:
     """Otherwise a row starts with the memory of another passage, or of the very tokens that it is to predict."""

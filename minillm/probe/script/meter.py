@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from .books import Books
+
 SPARE_ROUNDS = 2  # of a loop that does not train: it may run over the training and the validation set
 
 
@@ -19,7 +21,8 @@ class Meter:
     rested_after: int = 0  # no branch is forced until a later pass than this: it might switch dropout back on
     always_teaches: bool = False
     granted: Counter = field(default_factory=Counter)
-    files: set[str] = field(default_factory=set)  # the user's, and their notebook's cells
+    files: dict[str, None] = field(default_factory=dict)  # the user's, and their notebook's cells, in order
+    books: Books = field(default_factory=lambda: Books({}))  # those of the training that is being watched
     scopes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the variables of each call that made a batch
 
     @property

@@ -12,36 +12,26 @@ from typing import Any
 from unittest.mock import patch
 
 from .. import guesses
+from .bookkeeping import Bookkeeper
+from .editing import NAME, Editor, parsed
 from .meter import METER
-
-NAME = "_minillm_meter"
 
 
 def rewritten(tree: ast.Module, file: str) -> ast.Module:
-    METER.files.add(file)
-    return Metered(file).visit(tree)
+    METER.files[file] = None
+    return Metered(file).visit(Bookkeeper(file).visit(tree))
 
 
-def _parsed(text: str, beside: ast.AST) -> Any:
-    """A statement, on the line of the node that it stands beside."""
-    [statement] = ast.parse(text).body
-    for part in ast.walk(statement):
-        ast.copy_location(part, beside)
-    return statement
-
-
-class Metered(ast.NodeTransformer):
+class Metered(Editor):
     def __init__(self, file: str) -> None:
-        self.file = file
+        super().__init__(file)
         self.function: ast.FunctionDef | None = None
         self.loop: tuple[str, list[str]] | None = None  # the innermost: its start, and its periodic branches
         self.target = ""  # of the assignment that is being visited
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if not any("jit" in ast.unparse(decorator) for decorator in node.decorator_list):
-            with patch.multiple(self, function=node, loop=None):
-                self.generic_visit(node)
-        return node
+        with patch.multiple(self, function=node, loop=None):
+            return super().visit_FunctionDef(node)
 
     def visit_For(self, node: ast.For | ast.While) -> Any:
         if self.function and self.function.name == "forward":
@@ -49,9 +39,9 @@ class Metered(ast.NodeTransformer):
         start, branches = f"_minillm_{node.lineno}", list[str]()
         with patch.object(self, "loop", (start, branches)):
             self.generic_visit(node)
-        asks = f"{NAME}.ends({start}, {self._place(node)!r}, {tuple(branches)})"
-        node.body.insert(0, _parsed(f"if {NAME}.work - {start} > {NAME}.allowance and {asks}: break", node))
-        return [_parsed(f"{start} = {NAME}.work", node), node]
+        asks = f"{NAME}.ends({start}, {self.place(node)!r}, {tuple(branches)})"
+        node.body.insert(0, parsed(f"if {NAME}.work - {start} > {NAME}.allowance and {asks}: break", node))
+        return [parsed(f"{start} = {NAME}.work", node), node]
 
     visit_While = visit_For
 
@@ -60,8 +50,8 @@ class Metered(ast.NodeTransformer):
         parts = node.test.values if isinstance(node.test, ast.BoolOp) else [node.test]
         periodic = [place for place, part in enumerate(parts) if guesses.PERIODIC.fullmatch(ast.unparse(part))]
         if self.loop and periodic:  # as in `step > 0 and step % 500 == 0`
-            self.loop[1].append(branch := f"{self._place(node)} if")
-            either = _parsed(f"_ or {NAME}.is_due({self.loop[0]}, {branch!r})", node).value
+            self.loop[1].append(branch := f"{self.place(node)} if")
+            either = parsed(f"_ or {NAME}.is_due({self.loop[0]}, {branch!r})", node).value
             either.values[0], parts[periodic[0]] = parts[periodic[0]], either
             node.test = node.test if parts[1:] else either
         return node
@@ -74,7 +64,7 @@ class Metered(ast.NodeTransformer):
         """`random.random() < teacher_forcing_ratio`. Only a decoder that reads its labels shows how they line up."""
         is_a_toss = isinstance(node.left, ast.Call) and guesses.TOSS.fullmatch(ast.unparse(node.left))
         if is_a_toss and guesses.TEACHING.search(f"{self.target} {ast.unparse(node)}"):
-            node.left = _parsed(f"0.0 if {NAME}.always_teaches else {ast.unparse(node.left)}", node).value
+            node.left = parsed(f"0.0 if {NAME}.always_teaches else {ast.unparse(node.left)}", node).value
         return node
 
     def visit_Return(self, node: ast.Return) -> ast.AST:
@@ -82,12 +72,9 @@ class Metered(ast.NodeTransformer):
         self.generic_visit(node)
         names = [argument.arg for argument in self.function.args.args] if self.function else []
         if self.function and node.value and (split := next(filter(guesses.SPLIT.fullmatch, names), None)):
-            call = _parsed(f"{NAME}.returns(None, {self.function.name!r}, {split}, locals())", node).value
+            call = parsed(f"{NAME}.returns(None, {self.function.name!r}, {split}, locals())", node).value
             call.args[0], node.value = node.value, call
         return node
-
-    def _place(self, node: ast.stmt) -> str:
-        return f"{self.file}:{node.lineno}"
 
 
 def is_the_users_code(file: str) -> bool:

@@ -1,7 +1,7 @@
 """What was seen of one model's training."""
 
 import statistics
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from ..crash import Crash
 from ..operations import Location, Operation, base_of
 from .alignment import Alignment
+from .books import Books
 from .invocations import Invocation
 from .meter import METER
 from .readings import Readings
@@ -29,6 +30,7 @@ class Batch:
     invocations: list[Invocation]  # those that led to the loss
     scoring: Scoring
     alignments: list[Alignment]
+    tensors: dict[str, Tensor]  # the script's, at the backward pass
 
     @cached_property
     def alignment(self) -> Alignment | None:
@@ -117,6 +119,16 @@ class Prediction:
     unread: Tensor | None = None  # its result, until something uses it
 
 
+@dataclass(frozen=True)
+class Load:
+    """A checkpoint went into the module while a line waited to assign to this name."""
+
+    module: nn.Module
+    scope: Mapping[str, Any]
+    name: str
+    place: str
+
+
 @dataclass
 class Run:
     events: list[Backward | Update | Clip] = field(default_factory=list)
@@ -135,6 +147,10 @@ class Run:
     readings: Readings = field(default_factory=Readings)
     loaders: list[DataLoader | None] = field(default_factory=list)  # the one that fed each backward pass
     scopes: list[dict[str, Any]] = field(default_factory=list)  # the variables of the user's code that trained
+    loads: list[Load] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.books = Books(self.start)
 
     @property
     def loader(self) -> DataLoader | None:

@@ -18,8 +18,9 @@ from unittest.mock import MagicMock
 
 from ...errors import InputError
 from ..crash import one_line
+from .editing import NAME
 from .meter import METER
-from .rewriting import NAME, rewritten
+from .rewriting import rewritten
 
 _SHELL_OR_MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(!(?!=)|%[A-Za-z%]|\?|[\w.]+\?+\s*$|(pip|conda|cd|ls) [-\w./])")
 _RUNS_ITS_BODY = re.compile(r"%%(time|capture|prun)\b")

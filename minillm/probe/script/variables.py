@@ -4,24 +4,34 @@ import linecache
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType, ModuleType
 from typing import Any
 
 from torch import Tensor
 
+from .editing import NAME
 from .meter import METER
-from .rewriting import NAME
 
 DEPTH, MOST_KEYS = 3, 40  # of a path; of a dict that holds settings or parts, and no vocabulary
 
 
-def scopes_from(frame: FrameType | None) -> Iterator[dict[str, Any]]:
-    """Globals stay live, so that what is defined later is seen too."""
+def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         if frame.f_code.co_filename in METER.files:
-            yield from (frame.f_globals, dict(frame.f_locals))
+            yield frame
         frame = frame.f_back
+
+
+def scopes_from(frame: FrameType) -> list[dict[str, Any]]:
+    """Globals stay live, so that what is defined later is seen too."""
+    return [scope for each in users_frames(frame) for scope in (each.f_globals, dict(each.f_locals))]
+
+
+def tensors_from(frame: FrameType) -> dict[str, Tensor]:
+    """By name, as they are now."""
+    named = (item for each in users_frames(frame) for item in list(each.f_locals.items()))
+    return {name: value for name, value in named if isinstance(value, Tensor)}
 
 
 def variables_in(scopes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -48,16 +58,25 @@ def _parts(value: Any) -> dict:
     return {} if isinstance(value, Tensor) else getattr(value, "__dict__", {})
 
 
-def lines_matching(pattern: str) -> list[str]:
-    """As "file:line", in the user's files. Comments do not count."""
-    lines = ((file, *line) for file in sorted(METER.files) for line in enumerate(linecache.getlines(file), start=1))
-    return [f"{file}:{number}" for file, number, text in lines if re.search(pattern, text.partition("#")[0])]
+def lines_matching(pattern: str, after: str | None = None) -> list[str]:
+    """As "file:line", in the user's files, or in those lines that follow one. Comments do not count."""
+    lines = [(f"{file}:{n}", text) for file in list(METER.files) for n, text in enumerate(linecache.getlines(file), 1)]
+    start = next((index for index, (place, _) in enumerate(lines, start=1) if place == after), 0)
+    return [place for place, text in lines[start:] if re.search(pattern, text.partition("#")[0])]
+
+
+def assignments_from(frame: FrameType) -> Iterator[tuple[Mapping[str, Any], str, str]]:
+    """Those that wait for a call to return: the scope, the name and the line of each."""
+    for each in users_frames(frame):
+        file, number = each.f_code.co_filename, each.f_lineno
+        if found := re.match(r"\s*(\w+)\s*=[^=]", linecache.getline(file, number)):
+            yield each.f_locals, found[1], f"{file}:{number}"
 
 
 def defined_at(path: str) -> str | None:
     """The line that assigns to it or, if none does, to what holds it."""
     for part in reversed(path.split(".")):
         name = re.escape(part.partition("(")[0])
-        if lines := lines_matching(rf"(^|;)[\w\s,.]*\b{name}\b[\w\s,.:]*=(?!=)|def {name}\("):
+        if lines := lines_matching(rf"(^|;)[\w\s,.]*\b{name}\b[\w\s,.:]*=(?!=)|def {name}\(|for .*\b{name}\b.* in "):
             return lines[0]
     return None

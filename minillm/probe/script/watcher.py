@@ -22,9 +22,9 @@ from .invocations import Invocation
 from .meter import METER
 from .offline import GivenUp
 from .readings import prints_observed
-from .run import Backward, Batch, Clip, Run, Update, has_dropout
+from .run import Backward, Batch, Clip, Load, Run, Update, has_dropout
 from .scoring import Scoring
-from .variables import scopes_from
+from .variables import assignments_from, scopes_from, tensors_from
 
 STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can switch dropout off, so that waits for one
 STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
@@ -34,6 +34,7 @@ LONGEST_PREPARATION = 300_000  # calls of functions, with none of a model, befor
 MOST_KEPT = 200_000_000  # numbers in the batches that are kept; after those, no more are recorded
 CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward passes, if no loop of the user's ends them
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
+_LOSSES = nn.functional.cross_entropy, nn.functional.nll_loss
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 _SCALING = {"GradScaler.scale", "GradScaler.unscale_", "GradScaler.step"}
 
@@ -64,6 +65,7 @@ class Watcher(TorchFunctionMode):
         self.numbers_kept, self.callees = 0, list[Invocation]()  # the outermost calls with dropout, of the last pass
         METER.allowance, METER.is_resting = float("inf"), lambda: bool(self._resting())
         METER.granted.clear()
+        METER.books = self.run.books
 
     def _resting(self) -> Invocation | None:
         return next((call for call in self.callees if not call.module.training), None)
@@ -97,6 +99,7 @@ class Watcher(TorchFunctionMode):
 
         def load_and_note(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
             self.loaded.update(module.modules())
+            self.run.loads += [Load(module, *each) for each in assignments_from(sys._getframe())]
             return load(module, *args, **kwargs)
 
         def note(parent: nn.Module, *_: Any) -> None:
@@ -158,6 +161,8 @@ class Watcher(TorchFunctionMode):
         result = self._observed(func, types, args, kwargs)
         if func is nn.functional.embedding:
             self.run.readings.note_lookup(args[0], args[1], result)
+        elif func in _LOSSES and (kwargs or {}).get("reduction") == "mean":
+            self.run.books.losses.append(result.item())
         return result
 
     def _observed(self, func: Callable, types: Any, args: tuple, kwargs: Any) -> Any:
@@ -266,7 +271,8 @@ class Watcher(TorchFunctionMode):
         run.events.append(Backward(location, resting, bool(loss.isfinite().all()), wasted))
         if root := self.recording.makers.get(id(loss)):
             operations, scoring = self.recording.operations, Scoring.of(root)
-            run.batches.append(Batch(operations, led_here, scoring, list(alignments(scoring, operations, led_here))))
+            ways = list(alignments(scoring, operations, led_here))
+            run.batches.append(Batch(operations, led_here, scoring, ways, tensors_from(sys._getframe())))
             self.numbers_kept += sum(x.numel() for op in operations for x in op.outputs if x._base is None)
 
     def _stepped(self, optimizer: Optimizer) -> None:

@@ -1,0 +1,68 @@
+"""Judges the means that a script reports, and the weights that it means to keep."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ...probe.script.books import Mean, Snapshot, Total
+from ...probe.script.run import Load, Run
+from ...probe.script.variables import lines_matching
+from ..law import Doubtful
+
+SLACK = 1.3  # batches differ in size
+
+
+def _suits(divisor: float, total: Total, terms: float) -> bool:
+    """A count may be one off, as an index is."""
+    each = total.worth / total.terms
+    return each * (terms - 1) / SLACK - 1 <= divisor <= each * (terms + 1) * SLACK + 1
+
+
+def _has_a_counter(mean: Mean) -> bool:
+    """It may also count in a way that no assignment shows, as a list's length does."""
+    is_assigned = not set(mean.division.names).isdisjoint(mean.total.loop.counters)
+    return is_assigned or abs(mean.divisor - mean.total.worth) < 0.01
+
+
+def terms_in_a_whole_run(mean: Mean) -> float | None:
+    """Loops are ended early here, and periodic branches are taken early. Only a counter follows that."""
+    total, loop = mean.total, mean.division.loop
+    if _has_a_counter(mean):
+        return total.terms
+    if loop == total.loop.place:
+        return None if total.loop.may_skip else mean.period
+    return total.rounds if loop == total.loop.outer else None
+
+
+def doubt_about(mean: Mean, terms: float) -> Doubtful | None:
+    total, division = mean.total, mean.division
+    spans_laps = total.laps > 1 and division.loop != total.loop.place
+    if _suits(mean.divisor, total, terms):
+        piles_up = spans_laps or (division.loop == total.loop.place and not division.is_followed_by_a_reset)
+        if piles_up and not _has_a_counter(mean):
+            cause = "it is not set to 0 again."
+            return Doubtful("the total still holds the losses of the mean before", division.place, cause=cause)
+    elif not spans_laps:
+        worth = total.worth / total.terms * terms
+        message = f"a total worth {worth:,.6g} mean losses is divided by {mean.divisor:,.6g}"
+        cause = "the count is of rows, tokens or another loader, or the losses were scaled for accumulation."
+        return Doubtful(message, division.place, cause=cause)
+    return None
+
+
+def _is_read_after(name: str, place: str) -> bool:
+    outside_strings = r"""^([^'"]|'[^']*'|"[^"]*")*"""
+    return bool(lines_matching(rf"{outside_strings}(?<![\w.]){re.escape(name)}\b(?!\s*=[^=])", after=place))
+
+
+def live_snapshots(run: Run) -> Iterator[Snapshot]:
+    """One that is only saved to a file, there and then, needs no copy."""
+    return (each for each, is_live in run.books.snapshots.items() if is_live and _is_read_after(each.name, each.end))
+
+
+def overwritten_loads(run: Run) -> Iterator[tuple[Load, Load]]:
+    """Two checkpoints that go into one model, which is then used by the name that it got for the first."""
+    named = [load for load in run.loads if load.scope.get(load.name) is load.module]
+    for first, second in pairwise(named):
+        if first.module is second.module and first.name != second.name and _is_read_after(first.name, second.place):
+            yield first, second

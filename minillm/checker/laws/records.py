@@ -1,0 +1,31 @@
+"""What a script reports of its training, and keeps of it. Names say which is which, so these laws only warn."""
+
+from torch import nn
+
+from ...probe.script.run import Run
+from ..diagnosis import records
+from ..law import Doubtful, Findings, NotChecked, step_law
+
+
+@step_law("averages")
+def a_total_of_losses_is_divided_by_their_number(run: Run, model: nn.Module) -> Findings:
+    """A wrong mean falls as the right one does, but cannot be compared with ln V, or with another run's."""
+    doubts = [records.doubt_about(mean, n) for mean in run.books.means if (n := records.terms_in_a_whole_run(mean))]
+    if not doubts:
+        raise NotChecked("no mean of several losses was seen")
+    yield from {doubt.location: doubt for doubt in doubts if doubt}.values()
+    return "each that was seen is"
+
+
+@step_law("snapshots")
+def weights_that_are_set_aside_stay_as_they_were(run: Run, model: nn.Module) -> Findings:
+    """Neither `=` nor `state_dict()` copies a tensor, so the best model silently becomes the last."""
+    for snapshot in records.live_snapshots(run):
+        message = f"`{snapshot.name}` holds the very weights that go on training"
+        yield Doubtful(message, snapshot.place, cause="copy.deepcopy() is missing.")
+    for first, second in records.overwritten_loads(run):
+        message = f"`{first.name}` and `{second.name}` are one model, so this load replaces the one before"
+        yield Doubtful(message, second.place, cause="each checkpoint needs a model of its own.")
+    if not run.books.snapshots:
+        raise NotChecked("no weights were seen to be set aside")
+    return "they do"

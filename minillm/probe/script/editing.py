@@ -1,0 +1,27 @@
+"""What the passes that change the user's code have in common."""
+
+import ast
+from typing import Any
+
+NAME = "_minillm_meter"  # of the meter, among the user's globals
+
+
+class Editor(ast.NodeTransformer):
+    def __init__(self, file: str) -> None:
+        self.file = file
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        """A compiler could not call the meter."""
+        is_compiled = any("jit" in ast.unparse(decorator) for decorator in node.decorator_list)
+        return node if is_compiled else self.generic_visit(node)
+
+    def place(self, node: ast.stmt | ast.expr) -> str:
+        return f"{self.file}:{node.lineno}"
+
+
+def parsed(text: str, beside: ast.AST) -> Any:
+    """A statement, on the line of the node that it stands beside."""
+    [statement] = ast.parse(text).body
+    for part in ast.walk(statement):
+        ast.copy_location(part, beside)
+    return statement
