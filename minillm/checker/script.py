@@ -146,8 +146,8 @@ class Script:
         self._check_the_runs()
         if self.trainings:
             return report_on(self.trainings)
-        if any(run.steps for run in self.watcher.runs):
-            raise InputError(f"{self.path} trains tensors that belong to no nn.Module, so there is no model to check")
+        if runs := [run for run in self.watcher.runs if run.steps]:
+            return report_on([Trained.of_loose_tensors(runs[-1])])
         if not self.has_ended:
             advice = "make it smaller with its own arguments, after --, or raise --time-limit"
             raise InputError(f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}")

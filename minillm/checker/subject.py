@@ -225,7 +225,8 @@ class Subject:
         """A decoder's logits, before and after the source of the middle row is changed."""
         ids, call = self.example(), self.convention.call
         first = call.sources(ids)[0]
-        for source in (first, first.roll(1).masked_fill(first.roll(1) == first, first.max())):
+        moved = first.roll(1)  # and one token is replaced: an encoder may be blind to order
+        for source in (first, moved.masked_fill((moved == first) | (moved == first.unique()[-2:][0]), first.max())):
             sources = call.sources(ids)
             sources[middle := len(ids) // 2] = source
             yield self.logits_given(ids, sources).roll(-1 - middle, 0)  # which puts that row last

@@ -22,8 +22,9 @@ from ..probe.weights import defined_at
 from ..report import GRAVITY, Report, Result
 from . import judged
 from .diagnosis.batches import seen_in
+from .diagnosis.rerun import sees_the_future
 from .diagnosis.weights import some
-from .law import Doubtful, NotChecked
+from .law import Broken, Doubtful, NotChecked
 from .laws import LAWS, STEP_LAWS
 from .subject import Subject
 
@@ -53,6 +54,16 @@ class Trained:
         name = report.model if len(owners) == 1 else " and ".join(dict.fromkeys(type(each).__name__ for each in owners))
         return cls(run, model, replace(report, model=name))
 
+    @classmethod
+    def of_loose_tensors(cls, run: Run) -> Trained:
+        """Without a module there is nothing to call, but the steps can still be judged."""
+        model, names = nn.Module(), {id(value): name for name, value in reversed(run.variables.items())}
+        named: dict[str, Any] = {names.get(id(w), f"weight {n}"): w for n, w in enumerate(run.start)}
+        model._parameters = named  # assigning would take only an nn.Parameter
+        return cls(
+            run, model, replace(_uncalled(run, model, ["the weights belong to no nn.Module"]), model="The script")
+        )
+
     def results(self) -> dict[str, Result]:
         run, found = self.run, {} if self.report is None else {result.law: result for result in self.report.results}
         for name, law in STEP_LAWS.items():
@@ -73,9 +84,13 @@ def report_on(trainings: list[Trained]) -> Report:
         for name, result in other.results().items() if other is not main else ():
             for found in (result, *result.others):
                 found = replace(found, verdict="warn") if other.is_superseded and found.is_a_finding else found
-                if GRAVITY.get(found.verdict, 0) > GRAVITY.get(results[name].verdict, 0):
+                known = results[name]
+                is_elsewhere = found.location not in (None, *(each.location for each in (known, *known.others)))
+                if GRAVITY.get(found.verdict, 0) > GRAVITY.get(known.verdict, 0) or (
+                    found.is_a_finding and is_elsewhere
+                ):
                     found = replace(found, message=f"in training {number}, {found.message}", snippet=None, others=())
-                    results[name] = Result.of([found, results[name]])
+                    results[name] = Result.of([known, found])
     which = f"training {trainings.index(main) + 1} of {len(trainings)}; " if trainings[1:] else ""
     inferred = f"{which}from its first training steps, {report.inferred}"
     return replace(report, inferred=inferred, results=tuple(results.values()))
@@ -103,9 +118,19 @@ def _check_model(run: Run, model: nn.Module, names: dict[str, Any]) -> Report:
             return replace(report, inferred=inferred.partition(" It is sequence-first")[0] if seen.rows else inferred)
         except InputError as error:
             causes.append(str(error).partition("\n")[0])
+    return _uncalled(run, model, causes)
+
+
+def _uncalled(run: Run, model: nn.Module, causes: list[str]) -> Report:
     results = {name: NotChecked("the model could not be called on other ids").result(name, None) for name in LAWS}
     if run.batches and _goes_step_by_step(Program(run.batches[-1])):
         results["causal"] = Result("causal", "pass", "each step's logits are there before the next token is read")
+    elif run.batches and (leaks := sees_the_future(run.batches[-1])) is not None:
+        leak = Broken(
+            "changing a batch's later tokens moved earlier predictions", run.batches[-1].scoring.loss.location
+        )
+        sound = Result("causal", "pass", "in one batch, the later tokens moved no earlier prediction")
+        results["causal"] = leak.result("causal", model) if leaks else sound
     if run.start and (idle := [name for name, w in model.named_parameters() if w.requires_grad and w not in run.start]):
         unreached = Doubtful(f"no step's gradient reached {some(idle)}", defined_at(model, idle[0]))
         results["gradients"] = unreached.result("gradients", model)

@@ -20,6 +20,9 @@ def write(model, prompt, temperature=0.7, top_k=3):
 """
 WRITING = MODEL + WRITER + LOOP.replace("split(4)]\n", "split(4)]\n    write(model, 'bcd')\n")
 DRAW, CUT = "torch.multinomial(chances, 1)", "logits[logits < logits.topk(top_k).values[-1]] = -torch.inf"
+TOP_P = (
+    "ranked, order = logits.softmax(-1).sort(descending=True); logits[order[ranked.cumsum(0) {} > 0.9]] = -torch.inf"
+)
 RELOADED = "torch.save(model.state_dict(), 'm'); new = Model(11); new.load_state_dict(torch.load('m')); write(new"
 
 RIGHT = {
@@ -29,6 +32,7 @@ RIGHT = {
     "drawn without torch": (DRAW, "__import__('random').choices(range(11), chances.tolist())[0]"),
     "drawn among the top k": (CUT, "logits, best = logits.topk(top_k)", DRAW, f"best[{DRAW}]"),
     "several texts": ("    write(model, 'bcd')", "    for prompt in ['b', 'c', 'd', 'e']: write(model, prompt)"),
+    "top-p": (CUT, TOP_P.format("- ranked")),
     "from a checkpoint": ("    write(model", f"    {RELOADED}.eval()"),
 }
 WRONG = {
@@ -39,6 +43,7 @@ WRONG = {
     "a rank for an id": ("decoding", "fail", "multinomial", CUT, "logits = logits.topk(top_k).values"),
     "only the last token": ("decoding", "fail", "model(ids)", "in prompt]", "in prompt[-1:]]"),
     "times the temperature": ("decoding", "fail", "multinomial", "/ temperature", "* temperature"),
+    "a top-p that leaves nothing": ("decoding", "fail", "chances =", CUT, TOP_P.format("")),
     "no temperature": ("decoding", "warn", "multinomial", " / temperature", ""),
     "filled with zero": ("decoding", "warn", "multinomial", "-torch.inf", "0"),
     "chances that are dropped": ("decoding", "warn", "softmax", DRAW, "logits.argmax()"),
@@ -134,6 +139,18 @@ def test_a_state_goes_on_into_the_text_that_follows_it(edits, laws, cli):
     assert set(findings(cli(script(*edits, text=MODEL + STATEFUL)))) == laws
 
 
+def test_a_sampler_passes_on_either_the_state_or_the_whole_text(cli):
+    whole = (
+        "token = torch.distributions.Categorical(logits=logits)",
+        "token = torch.cat([token, torch.distributions.Categorical(logits=logits[:, -1:])",
+        ".sample()",
+        ".sample()], 1)",
+    )
+
+    assert "decoding" in passed(cli(script(*whole, "model(token, memory)", "model(token)", text=MODEL + STATEFUL)))
+    assert_one_finding(cli, "decoding", "warn", "model(token, memory)", *whole, text=MODEL + STATEFUL)
+
+
 def test_a_later_training_is_judged_too(cli):
     again = """
 def train(model, optimizer):
@@ -223,3 +240,17 @@ def test_the_sampler_is_watched_however_slow_a_step_is(cli):
     slow = ("        optimizer.step()", "        optimizer.step(); __import__('time').sleep(2)")
 
     assert "decoding" in passed(cli(script(*slow, text=MODEL + WRITER + PERIODIC), "--time-limit=9"))
+
+
+def test_a_name_that_is_defined_nowhere_is_found_without_reaching_it(cli):
+    report = "def report(loss):\n    print(math.exp(loss))\n\ndef main():"
+    called = "        model.eval()\n", "        model.eval()\n        if epoch == 900: report(loss)\n"
+    assigned_later = (
+        "        model.eval()\n",
+        "        model.eval()\n        if epoch == 800: global math; import math\n",
+    )
+
+    assert_one_finding(cli, "ending", "warn", "math.exp", "def main():", report, *called)
+    assert "ending" in passed(cli(script("def main():", report)))
+    assert "ending" in passed(cli(script("def main():", report, *called, *assigned_later)))
+    assert "ending" in passed(cli(script("def main():", f"from os import *\n{report}", *called, "math.exp", "getenv")))

@@ -55,7 +55,7 @@ UNKNOWN = (
 )
 
 RIGHT = {
-    "a few unknown letters": (SLICES, *UNKNOWN, "sorted(set(text))", "sorted(set(text))[3:]"),
+    "a few unknown letters": (SLICES, *UNKNOWN, "sorted(set(text))", "sorted(set(text))[2:]"),
     "slices": (SLICES,),
     "loaders": (LOADERS,),
     "samplers on one set": (
@@ -109,7 +109,11 @@ WRONG = {
         *(SLICES, "vocabulary", "warn", "to_id =", *UNKNOWN, "sorted(set(text))", "sorted(set(text))[18:]"),
     ),
     "capitals that the text has lost": (
-        *(SLICES, "vocabulary", "warn", "to_id =", *UNKNOWN, "sorted(set(text))", "[*sorted(set(text))[:-4], *'WXYZ']"),
+        *(SLICES, "vocabulary", "warn", "to_id =", *UNKNOWN, "sorted(set(text))", "[*sorted(set(text))[4:], *'WXYZ']"),
+    ),
+    "a letter that is filtered out": (
+        *(SLICES, "vocabulary", "warn", "to_id =", "set(text)", "set(text) - set(r'\\n')"),
+        *("for letter in text]", "for letter in text if letter in to_id]"),
     ),
     "a frozen letter": (SLICES, "vocabulary", "warn", "self.table(", "ding(V, E)", "ding(V, E, 5)", "(4,)", "(40,)"),
 }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .scripts import MODEL, assert_one_finding, passed, script
+from .scripts import MODEL, assert_one_finding, findings, passed, script
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +50,10 @@ late = opened("last.pt")
 print(early, late)
 """
 BY_ROWS = "total += loss_of(model, rows).item()", "total += loss_of(model, rows).item() * len(rows)"
+LISTED = (
+    *("for epoch in", "losses = []\nfor epoch in", "optimizer.step()", "optimizer.step(); losses.append(loss.item())"),
+    *("epoch_loss / len(train_loader)", "torch.mean(torch.tensor(losses))"),
+)
 COPY = "copy.deepcopy(model.state_dict())"
 
 RIGHT = {
@@ -60,6 +64,7 @@ RIGHT = {
         *("total = 0.0", "total, seen = 0.0, []", "in val_loader:", "in val_loader:\n        seen.append(1)"),
         *("len(val_loader)", "len(seen)"),
     ),
+    "a list of each epoch's losses": (*LISTED, "= running = 0.0", "= running = 0.0; losses.clear()"),
     "scaled again": ("total / len(val_loader)", "total / len(val_loader.dataset) * 16"),
     "a few batches": (
         *("for rows in val_loader:", "for n, rows in enumerate(val_loader):\n        if n == 9: break"),
@@ -80,6 +85,7 @@ WRONG = {
     "not reset in its branch": ("averages", "running / 50", "            running = 0\n", ""),
     "not reset in each epoch": ("averages", "epoch_loss /", "epoch_loss = running = 0.0", "running = 0"),
     "scaled for accumulation": ("averages", "epoch_loss /", "epoch_loss += loss.item()", "epoch_loss += loss / 4"),
+    "a list that is never emptied": ("averages", "torch.mean", *LISTED),
     "a state without a copy": ("snapshots", "best =", COPY, "model.state_dict()"),
     "a shallow copy": ("snapshots", "best =", COPY, "model.state_dict().copy()"),
     "the model itself": ("snapshots", "best =", COPY, "model", "dict(best)", "dict(best.state_dict())"),
@@ -97,3 +103,22 @@ def test_a_wrong_record_gets_one_warning_with_its_line(case, cli):
     law, line, *edits = WRONG[case]
 
     assert_one_finding(cli, law, "warn", line, *edits, text=MODEL + LOOP)
+
+
+def test_a_batch_that_is_trained_on_in_chunks_counts_once_for_each(cli):
+    chunked = """
+model, loader = Model(11), torch.utils.data.DataLoader(torch.randint(11, (400, 32)), 4)
+optimizer = torch.optim.SGD(model.parameters())
+for epoch in range(9000):
+    total = 0
+    for rows in loader:
+        for chunk in rows.split(8, dim=1):
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(chunk[:, :-1]).mT, chunk[:, 1:])
+            loss.backward()
+            optimizer.step()
+            total += loss.item()
+    print(total / (4 * len(loader)))
+"""
+    assert not findings(cli(script(text=MODEL + chunked)))
+    assert_one_finding(cli, "averages", "warn", "print", "4 * len", "len", text=MODEL + chunked)

@@ -472,3 +472,65 @@ def test_a_mask_of_the_sources_that_no_step_reads_is_named(cli):
     assert_one_finding(cli, "padding", "warn", "src_mask =", *made, *read, text=TRANSLATOR)
     assert not findings(cli(script(*made, *read, *used, text=TRANSLATOR)))
     assert not findings(cli(script(*left_over, text=TRANSLATOR)))
+
+
+def test_a_schedule_by_hand_must_be_given_the_step(cli):
+    scheduled = (
+        *("def main():", "last = 900\ndef rate_at(step): return 0.1 * (step + 1) / last\ndef main():"),
+        *("optimizer.zero_grad()", "optimizer.zero_grad(); lr = rate_at(step); optimizer.param_groups[0]['lr'] = lr"),
+    )
+
+    assert not findings(cli(script(*scheduled)))
+    assert_one_finding(cli, "schedule", "warn", "rate_at(last)", *scheduled, "= rate_at(step)", "= rate_at(last)")
+
+
+def test_an_end_token_that_is_also_the_padding_must_still_be_taught(cli):
+    ended = (
+        *("def forward(self, ids):", "def forward(self, ids, attention_mask=None):"),
+        "ids, labels = rows[:, :-1], rows[:, 1:]",
+        "mask = torch.arange(8) < torch.tensor([[8], [7], [6], [5]]); ids = rows * mask.roll(-1, 1); ids[:, -1] = 0"
+        "\n            labels = F.pad(ids.masked_fill(~mask, -100)[:, 1:], (0, 1), value=-100)",
+        *("model(ids)", "model(ids, mask)"),
+    )
+
+    assert "padded loss" in passed(cli(script(*ended)))
+    assert "end token, 0" in findings(cli(script(*ended, "~mask", "ids == 0")))["padded loss"]["message"]
+
+
+def test_a_label_that_the_model_is_sure_of_counts_although_it_has_no_gradient(cli):
+    sure = "    optimizer = ", "    model.head.bias.data[3] = 500\n    optimizer = "
+
+    assert "padded loss" not in findings(cli(script(*sure)))
+
+
+LOOSE = """
+import torch, torch.nn.functional as F
+table, query, head = (torch.randn(shape).requires_grad_() for shape in [(11, 8), (8, 8), (8, 11)])
+optimizer = torch.optim.SGD([table, query, head])
+for rows in torch.randint(11, (9000, 4, 8)):
+    x = table[rows[:, :-1]]
+    scores = (x @ query @ x.mT / 9).masked_fill(torch.ones(7, 7).triu(1) > 0, -torch.inf)
+    loss = F.cross_entropy(((x + F.dropout(scores.softmax(-1) @ x, 0.1)) @ head).mT, rows[:, 1:])
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_weights_that_belong_to_no_module_are_checked_too(cli):
+    assert passed(cli(script(text=LOOSE))) >= {"causal", "updates", "optimizer", "loss", "labels"}
+    assert_one_finding(cli, "causal", "fail", "cross_entropy", "triu(1)", "triu(2)", text=LOOSE)
+    assert (
+        "query"
+        in findings(
+            cli(
+                script(
+                    "[table, query, ",
+                    "[table, ",
+                    "optimizer.zero_grad()",
+                    "table.grad = query.grad = head.grad = None",
+                    text=LOOSE,
+                )
+            )
+        )["optimizer"]["message"]
+    )

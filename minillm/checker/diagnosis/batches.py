@@ -118,6 +118,24 @@ def ignored_token(alignments: list[Alignment]) -> int | None:
     return found[0] if len(found) > 2 and len(set(found)) == 1 else None
 
 
+def untaught_ending(seen: list[Batch]) -> int | None:
+    """The padding's id, if it also ends the texts, where the attention mask shows it and the loss does not."""
+    for batch in seen:
+        masks = (call.arguments.get("attention_mask") for call in batch.invocations)
+        mask, rows = next((x.cpu() for x in masks if isinstance(x, torch.Tensor)), None), batch.alignment
+        if (
+            rows
+            and mask is not None
+            and mask.shape == rows.ids.shape
+            and len(pads := rows.ids[mask == 0].unique()) == 1
+        ):
+            last = (mask * torch.arange(mask.size(1))).argmax(dim=1, keepdim=True)
+            ends_so = (rows.ids.gather(1, last) == pads).float().mean() > 0.5
+            if ends_so and pads not in rows.labels:
+                return int(pads)
+    return None
+
+
 def second_division(scoring: Scoring) -> int | None:
     """The number of labels, with or without their padding, if a loss that is a mean is divided by it."""
     total, loss = scoring.total, scoring.loss

@@ -68,6 +68,10 @@ class Loop:
         return all(step.kind == "single" and step.prediction.forgets for step in self.steps[1:])
 
     @property
+    def reads_twice(self) -> bool:
+        return all(step.kind in ("grows", "slides") and step.prediction.goes_on for step in self.steps[-2:])
+
+    @property
     def decodes(self) -> bool:
         """Scoring a given text, a token or a window at a time, looks much the same."""
         builds_a_text = self.first.pick and all(step.kind in ("grows", "filled") for step in self.steps)
@@ -127,6 +131,9 @@ def doubts_about(loop: Loop, run: Run) -> Iterator[Doubtful]:
     if first.stranger and held.isdisjoint(first.stranger.parameters()):  # or it is about to be trained
         cause = "a new model is built, and no checkpoint is loaded into it."
         yield Doubtful("the model that writes is not the one that was trained", first.site, cause=cause)
+    if loop.reads_twice:
+        cause = "the state is passed on, and the whole text too. Pass only the new token, or start from zeros."
+        yield Doubtful("the model reads tokens again that its state already holds", first.site, cause=cause)
     if first.unread is not None:
         yield Doubtful("these probabilities are never used, so no option changes the text", first.softmax)
     if run.alignments and (token := _ending_in(loop, run.alignments)) is not None:

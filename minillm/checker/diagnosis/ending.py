@@ -27,9 +27,6 @@ def told(error: BaseException) -> str:
 def is_the_scripts_own(error: BaseException) -> bool:
     if isinstance(error, MissingFolder):  # a shell command that would have made it was skipped
         return Path(error.filename).is_relative_to(os.getcwd()) and not lines_matching("mkdir |%cd ")
-    if isinstance(error, NameError):  # a name that is bound somewhere may be in a line that was not reached
-        bound = rf"\b{error.name}\b[\w\s,.:()]*(=(?!=)| in )|\b(import|def|class|as)\b.*\b{error.name}\b|import \*"
-        return error.name is not None and not lines_matching(bound)
     is_a_wrong_call = isinstance(error, TypeError) and "argument" in str(error) and "()" in str(error)
     is_in_the_model = any(frame.name == "forward" for frame in _users_frames(error))
-    return is_in_the_model or (is_a_wrong_call and "NoneType" not in str(error))
+    return not isinstance(error, NameError) and (is_in_the_model or (is_a_wrong_call and "NoneType" not in str(error)))

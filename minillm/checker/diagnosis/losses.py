@@ -52,7 +52,8 @@ class Loss:
         allowed = self.logits.amin((0, 1)) > guesses.BANNED  # no label is a banned token, or one that the loss ignores
         allowed[[id for id in (*model.profile.special_ids, self.ignored) if 0 <= id < len(allowed)]] = False
         allowed = allowed[: model.profile.vocabulary].nonzero().flatten()
-        draws = torch.randint(len(allowed), (6, *ids.shape), generator=torch.Generator().manual_seed(0), device="cpu")
+        generator = torch.Generator().manual_seed(1)  # with the seed of the ids, they would be their own labels
+        draws = torch.randint(len(allowed), (6, *ids.shape), generator=generator, device="cpu")
         self.labels = list(allowed[draws].to(ids.device))
         table = torch.tensor([self._candidates(labels) for labels in self.labels], dtype=torch.float64, device="cpu")
         self.index = int(table.std(0).argmax())  # of several losses, the one that follows the labels

@@ -31,12 +31,15 @@ def terms_in_a_whole_run(mean: Mean) -> float | None:
         return total.terms
     if loop == total.loop.place:
         return None if total.loop.may_skip else mean.period
-    return total.rounds if loop == total.loop.outer else None
+    if loop == total.loop.outer:
+        return total.rounds
+    counts_only_batches = total.loop.trains and mean.divisor == total.outer_rounds  # each is trained on in chunks
+    return total.rounds * mean.divisor if counts_only_batches and total.rounds else None
 
 
 def doubt_about(mean: Mean, terms: float) -> Doubtful | None:
     total, division = mean.total, mean.division
-    spans_laps = total.laps > 1 and division.loop != total.loop.place
+    spans_laps = total.laps > 1 and division.loop == total.loop.outer
     if _suits(mean.divisor, total, terms):
         piles_up = spans_laps or (division.loop == total.loop.place and not division.is_followed_by_a_reset)
         if piles_up and not _has_a_counter(mean):

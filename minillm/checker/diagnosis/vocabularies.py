@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from string import ascii_lowercase
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +15,7 @@ from ...probe.script.run import Run
 from ...probe.script.variables import lines_matching
 
 FEWEST_TOKENS, SPECIALS = 8, 5  # in a vocabulary; by which its size may differ from the model's
+LONG_TEXT = 10_000  # characters
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,16 @@ def taught_ids(run: Run, vocabulary: Vocabulary) -> Counter[int]:
     lists = (each for each in run.variables.values() if isinstance(each, list) and len(each) > ids.total())
     texts = (Counter(each) for each in lists if all(type(id) is int for id in each))
     return next((text for text in texts if ids.keys() <= text.keys() and len(text) < text.total() / 2), ids)
+
+
+def lost_letters(run: Run, found: list[Vocabulary]) -> list[str]:
+    """Those that are common in the longest text, and in no token although most of the others are."""
+    texts = (each for each in run.variables.values() if isinstance(each, str))
+    text = max(texts, key=len, default="")[:LONG_TEXT].lower()
+    common = [letter for letter in ascii_lowercase if text.count(letter) > LONG_TEXT / 100]
+    words = (token for each in found for token in each.ids if not guesses.SPECIAL_TOKEN.fullmatch(token))
+    lost = sorted(set(common) - set("".join(words).lower()))
+    return lost if 4 * len(lost) <= len(common) else []
 
 
 def _has_the_tokens_of(tokens: Any, vocabulary: Vocabulary, share: float) -> bool:

@@ -61,6 +61,10 @@ def each_token_has_one_id_of_its_own(run: Run, model: nn.Module) -> Findings:
             elif share > MOST_UNKNOWN:
                 cause = "the vocabulary is too small, or was built from text that was split or cased in another way."
                 yield Doubtful(message, place, cause=cause)
+    if lost := vocabularies.lost_letters(run, found):
+        message = f"no token holds {' or '.join(map(repr, lost))}, although the text is full of them"
+        cause = r"the text is cleaned with a filter such as r'\t\n', which names letters."
+        yield Doubtful(message, defined_at(found[0].name), cause=cause)
     if inverse := vocabularies.wrong_inverse(run, found):
         yield Doubtful(f"`{inverse}` does not turn ids back into their tokens", defined_at(inverse))
     if own := vocabularies.held_outs_own(run, found):

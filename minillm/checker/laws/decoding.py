@@ -3,13 +3,18 @@
 from torch import nn
 
 from ...probe.script.run import Run
-from ..diagnosis import decoding, ending
+from ..diagnosis import decoding, ending, reading
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
+
+MOST_NAMES = 3  # that are reported
 
 
 @step_law("decoding", follows_from=("generation", "sampling"))
 def the_token_that_the_model_is_sure_of_is_its_next_input(run: Run, model: nn.Module) -> Findings:
     """Wrong decoding gives poor text, which looks like a model that needs more training."""
+    if emptied := next((each for each in run.predictions if each.leaves_no_token), None):
+        cause = "top-p drops the token that crosses p. Keep that one."
+        raise Broken("when the model is sure of a token, the filter leaves none", emptied.softmax, cause=cause)
     if not (loops := decoding.loops_in(run)):
         raise NotChecked("no loop was seen that feeds the model its own tokens")
     yield from {doubt.message: doubt for loop in loops for doubt in decoding.doubts_about(loop, run)}.values()
@@ -35,8 +40,10 @@ def the_token_that_the_model_is_sure_of_is_its_next_input(run: Run, model: nn.Mo
 
 
 @step_law("ending")
-def what_follows_the_training_runs_too(run: Run, model: nn.Module) -> str:
+def what_follows_the_training_runs_too(run: Run, model: nn.Module) -> Findings:
     """Such an error comes hours later, often before anything is saved. Only a warning: the loops were cut short."""
+    for name, place in reading.undefined_names()[:MOST_NAMES]:
+        yield Doubtful(f"`{name}` is defined nowhere, so this line raises a NameError when it runs", place)
     for error in filter(ending.is_the_scripts_own, run.later_errors):
         raise Doubtful(f"after its first steps, the script {ending.told(error)}", ending.place_of(error))
     if run.later_errors or not run.has_ended:

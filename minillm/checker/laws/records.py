@@ -3,13 +3,15 @@
 from torch import nn
 
 from ...probe.script.run import Run
-from ..diagnosis import records
+from ..diagnosis import reading, records
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 
 @step_law("averages")
 def a_total_of_losses_is_divided_by_their_number(run: Run, model: nn.Module) -> Findings:
     """A wrong mean falls as the right one does, but cannot be compared with ln V, or with another run's."""
+    for name, place in reading.means_of_all_epochs():
+        yield Doubtful(f"this is the mean of all epochs so far, as `{name}` is never emptied", place)
     doubts = [records.doubt_about(mean, n) for mean in run.books.means if (n := records.terms_in_a_whole_run(mean))]
     if not doubts:
         raise NotChecked("no mean of several losses was seen")

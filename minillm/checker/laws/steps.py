@@ -7,7 +7,7 @@ from torch import nn
 
 from ...probe import guesses
 from ...probe.script.run import Backward, Clip, Run, Update
-from ..diagnosis import schedules, weights
+from ..diagnosis import reading, schedules, weights
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
 
 
@@ -35,7 +35,7 @@ def each_update_follows_fresh_gradients(run: Run, model: nn.Module) -> Findings:
         yield Broken("gradients are cleared before any update has used them", wasteful[0].location, cause=cause)
     if run.steps < 2:
         raise NotChecked("only one update was seen")
-    if run.steps > 2 and not any(update.moves for update in updates):
+    if run.steps > 2 and {rate for update in updates for rate in update.rates} == {0}:
         cause = "a warm-up starts at 0, and scheduler.step() is missing or comes only once an epoch."
         raise Doubtful(f"the learning rate is 0 in all {run.steps} steps", updates[-1].location, cause=cause)
     return f"in {run.steps} steps"
@@ -76,6 +76,11 @@ def clipping_comes_between_the_backward_pass_and_the_update(run: Run, model: nn.
 @step_law("schedule")
 def a_scheduler_is_stepped_in_the_unit_that_it_was_given(run: Run, model: nn.Module) -> Findings:
     """It counts its calls, and cannot know whether they are batches or epochs. Only warnings: names decide."""
+    if len({update.rates for update in run.of_kind(Update)}) == 1:
+        numbers = {name for name, value in run.variables.items() if type(value) in (int, float)}
+        if place := reading.rate_of_a_constant(numbers):
+            cause = "the function is given a constant, and not the number of the step."
+            raise Doubtful("the schedule gives the same learning rate at every step", place, cause=cause)
     if not (found := schedules.in_use(run)) or run.steps < 3:
         raise NotChecked("no scheduler was seen")
     for schedule in found:

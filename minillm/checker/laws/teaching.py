@@ -85,6 +85,11 @@ def padding_carries_no_loss(run: Run, model: nn.Module) -> str:
         raise Doubtful(
             f"token {token} is never taught, although it stands inside the texts", loss.location, cause=cause
         )
+    if (token := batches.untaught_ending(seen)) is not None:
+        cause = "the end token is also the padding, and every label with that id is ignored."
+        raise Doubtful(
+            f"the end token, {token}, is never taught, so the model will not stop", loss.location, cause=cause
+        )
     return "none is scored"
 
 

@@ -41,11 +41,13 @@ class Aftermath:
         self.twins: dict[Tensor, tuple[nn.Module, bool]] = {}
         self.modules_seen = 0
         self.states: list[Tensor] = []  # that recurrent layers were given
+        self.ends: list[Tensor] = []  # and that they returned
         self._await_a_call()
 
     def _await_a_call(self) -> None:
         self.ids: Tensor | None = None
         self.earlier_states, self.states = self.states, []
+        self.earlier_ends, self.ends = self.ends, []
         self.has_context: list[bool] = []  # for each recurrent layer or attention
 
     def observed(self, func: Callable, args: tuple, kwargs: dict) -> Any:
@@ -64,6 +66,7 @@ class Aftermath:
             state = state_given(args).detach().clone()
             self.has_context.append(bool(state.any()) and not any(map(state.equal, self.earlier_states)))
             self.states.append(state)
+            self.ends += [x.detach() for x in tensors_in(result)]
         elif name in FUSED_ATTENTION:
             self.has_context.append(given[1].size(-2 if "scaled" in name else 0) > 1)
         elif name == "softmax" and self.ids is not None:
@@ -107,7 +110,9 @@ class Aftermath:
         forgets = bool(self.has_context) and not any(self.has_context)
         site, is_random = _call_site(sys._getframe(1)), has_dropout(model, switched_on=True)
         stranger = model if self._is_untrained(model) else None
-        self.run.predictions.append(Prediction(ids, best, decoy, site, is_random, forgets, stranger, logits.grad_fn))
+        goes_on = any(state.any() and state.equal(end) for state in self.states for end in self.earlier_ends)
+        facts = site, is_random, forgets, goes_on, stranger
+        self.run.predictions.append(Prediction(ids, best, decoy, *facts, logits.grad_fn))
         self._await_a_call()
         METER.work += 1
         return logits
@@ -116,6 +121,7 @@ class Aftermath:
         frame = users_frame(sys._getframe(1))
         if name == "softmax" and given.shape[-1:] == (self.classes,):
             last.unread, last.softmax = result, caller(frame)
+            last.leaves_no_token = bool(given.isneginf().all())
         elif name in PICKS:
             last.pick = caller(frame)
         if name == "multinomial" and frame:

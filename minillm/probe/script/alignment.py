@@ -63,12 +63,16 @@ def as_ids(x: Tensor) -> Tensor | None:
     return x.argmax(dim=-1) if is_one_hot else None
 
 
+def _picks_rows_of_a_weight(table: Tensor, index: object) -> bool:
+    return table.is_leaf and table.requires_grad and isinstance(index, Tensor)
+
+
 def _lookups(operations: list[Operation], invocations: list[Invocation]) -> Iterator[tuple[int, object, Tensor]]:
     """When ids were read, by what, and the ids."""
     for operation in operations:
         if operation.name in ("embedding", "one_hot") and operation.args:
             yield operation.index, id(operation.args[1]) if operation.name == "embedding" else None, operation.args[0]
-        elif operation.name == "getitem" and list(map(type, operation.args)) == [torch.nn.Parameter, Tensor]:
+        elif operation.name == "getitem" and _picks_rows_of_a_weight(*operation.args):
             yield operation.index, id(operation.args[0]), operation.args[1]
     for invocation in invocations:
         for x in invocation.inputs:

@@ -5,7 +5,7 @@ from typing import Any
 from unittest.mock import patch
 
 from .. import guesses
-from .editing import NAME, Editor, parsed
+from .editing import NAME, Editor, assigned_in, parsed
 
 _WRAPPERS = ("enumerate", "tqdm")  # they make as many rounds as their first argument
 
@@ -15,7 +15,7 @@ class Bookkeeper(Editor):
         super().__init__(file)
         self.loops: list[ast.For | ast.While] = []
         self.branches: list[ast.If] = []  # inside the innermost loop
-        self.adding: set[ast.AST] = set()  # the loops that hold a total
+        self.adding: set[ast.AST] = set()  # the loops that hold a total, and those around them
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         with patch.multiple(self, loops=[], branches=[]):
@@ -47,9 +47,10 @@ class Bookkeeper(Editor):
         elif isinstance(node.op, ast.Add) and guesses.TOTAL.fullmatch(name) and self.loops and not self.branches:
             *outer, loop = self.loops
             may_skip = any(isinstance(part, ast.Break | ast.Continue | ast.Return) for part in ast.walk(loop))
-            facts = name, self.place(loop), self.place(outer[-1]) if outer else None, _assigned_in(loop), may_skip
+            around, trains = self.place(outer[-1]) if outer else None, ".backward(" in ast.unparse(loop)
+            facts = name, self.place(loop), around, trains, assigned_in(loop), may_skip
             node.value = _entered("adds", node.value, f"{name}, *{facts}")
-            self.adding.add(loop)
+            self.adding.update(self.loops[-2:])
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -61,7 +62,7 @@ class Bookkeeper(Editor):
 
     def _divisor(self, divisor: ast.expr, total: str) -> ast.expr:
         names = tuple(ast.unparse(part) for part in ast.walk(divisor) if isinstance(part, ast.Name | ast.Attribute))
-        is_reset = any(total.removesuffix(".item()") in _assigned_in(branch) for branch in self.branches)
+        is_reset = any(total.removesuffix(".item()") in assigned_in(branch) for branch in self.branches)
         facts = self.place(divisor), names, self.place(self.loops[-1]) if self.loops else None, is_reset
         return _entered("divides", divisor, f"{total}, {self._period()}, *{facts}")
 
@@ -84,8 +85,3 @@ def _entered(method: str, value: ast.expr, arguments: str) -> Any:
     call = parsed(f"{NAME}.books.{method}(None, {arguments})", value).value
     call.args[0] = value
     return call
-
-
-def _assigned_in(node: ast.AST) -> tuple[str, ...]:
-    names = (part for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute | ast.Subscript))
-    return tuple(ast.unparse(name) for name in names if isinstance(name.ctx, ast.Store))

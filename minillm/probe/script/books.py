@@ -22,6 +22,7 @@ RECENT = 8  # losses that a term is compared with
 class Loop:
     place: str
     outer: str | None  # the place of the loop around it
+    trains: bool  # each of its rounds has a backward pass
     counters: tuple[str, ...]  # the names that it assigns to
     may_skip: bool  # it holds a `break`, `continue` or `return`
 
@@ -30,6 +31,7 @@ class Loop:
 class Total:
     loop: Loop
     rounds: int | None  # that the loop would make, if it were not ended early
+    outer_rounds: int | None
     first_lap: int  # a lap is one run of the whole loop
     laps: int = 1
     value: float = 0
@@ -81,7 +83,8 @@ class Books:
         loop, value, old = Loop(*facts), _number(term), _number(before)
         total, lap = self.totals.pop((loop.place, name), None), self.laps[loop.place]
         if old == 0:
-            total = Total(loop, None if loop.may_skip else self.lengths.get(loop.place) or None, lap)
+            rounds = None if loop.may_skip else self.lengths.get(loop.place) or None
+            total = Total(loop, rounds, self.lengths.get(loop.outer or ""), lap)
         if total and _are_close(total.value, old) and (worth := self._worth(value)):
             grown: dict[str, Any] = {"value": old + value, "terms": total.terms + 1, "worth": total.worth + worth}
             self.totals[loop.place, name] = replace(total, laps=lap - total.first_lap + 1, **grown)

@@ -25,3 +25,8 @@ def parsed(text: str, beside: ast.AST) -> Any:
     for part in ast.walk(statement):
         ast.copy_location(part, beside)
     return statement
+
+
+def assigned_in(node: ast.AST) -> tuple[str, ...]:
+    names = (part for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute | ast.Subscript))
+    return tuple(ast.unparse(name) for name in names if isinstance(name.ctx, ast.Store))

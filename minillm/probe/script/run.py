@@ -73,7 +73,7 @@ class Update:
     weights: set[Tensor]  # that the optimizer holds
     has_gradients: bool
     is_stale: bool  # some of the gradients were there at the update before
-    moves: bool  # its learning rate is not 0
+    rates: tuple[float, ...]  # one for each group of weights
     optimizer: torch.optim.Optimizer | None
 
     def replaces_the_optimizer_of(self, earlier: Update) -> bool:
@@ -111,11 +111,13 @@ class Prediction:
     site: Location | None
     has_dropout_on: bool
     forgets: bool  # no cache came with the ids, and no state or the same as last time
+    goes_on: bool  # from the recurrent state in which the call before ended
     stranger: nn.Module | None  # the model, if it is a new one that got no weights
     node: torch.autograd.graph.Node | None  # behind its logits, for as long as they may yet lead to a loss
     pick: Location | None = None  # of the operation that chose a token
     draw: Draw | None = None
     softmax: Location | None = None
+    leaves_no_token: bool = False  # every logit that it got was minus infinity
     unread: Tensor | None = None  # its result, until something uses it
 
 

@@ -97,6 +97,7 @@ class Scoring:
             target = (loss.args[1] if len(loss.args) > 1 else loss.kwargs["target"]).cpu()
             target = target.argmax(axis) if target.is_floating_point() else target.long()
             cells, counts = (given.select(axis, 0) // V).long(), gradient.cpu().any(dim=axis)
+            counts |= _is_sure_and_scored(loss, total, target.view_as(cells), axis)
             self.scores_constants |= bool((counts & (cells < 0)).any())
             labels[cells[counts & (cells >= 0)]] = target.view_as(cells)[counts & (cells >= 0)]
             ignored[cells[~counts & (cells >= 0)]] = target.view_as(cells)[~counts & (cells >= 0)]
@@ -133,6 +134,16 @@ class Scoring:
         """Whether the logits along this axis are those of one position."""
         cells = numbers // self.classes
         return bool((cells == cells.narrow(axis, 0, 1)).all()) and numbers.size(axis) > 1
+
+
+def _is_sure_and_scored(loss: Operation, total: Tensor, target: Tensor, axis: int) -> Tensor:
+    """A label that the model is entirely sure of has no gradient, although it counts."""
+    logits = loss.args[0].detach()
+    own = logits.gather(axis, target.clamp(0, logits.size(axis) - 1).to(logits.device).unsqueeze(axis))
+    is_sure = (own.squeeze(axis) == logits.logsumexp(axis)).cpu() & (target != loss.kwargs.get("ignore_index", -100))
+    if not is_sure.any():
+        return is_sure
+    return is_sure & (torch.autograd.grad(total.sum(), loss.outputs[0], retain_graph=True)[0].cpu() != 0)
 
 
 def _gives_columns(head: Operation) -> bool:

@@ -287,12 +287,16 @@ class Watcher(TorchFunctionMode):
 
     def _updated(self, held: set[Tensor], location: Location | None, optimizer: Optimizer | None) -> None:
         run, has_gradients = self.run, optimizer is None or any(map(_has_gradient, held))
-        moves = optimizer is None or any(group.get("lr") != 0 for group in optimizer.param_groups)
+        rates = (
+            tuple(float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None)
+            if optimizer
+            else ()
+        )
         last = next((event for event in reversed(run.events) if not isinstance(event, Clip)), None)
         is_stale = has_gradients and isinstance(last, Backward) and bool(held & self.used & self.pending)
         if not (isinstance(last, Update) and last.weights != held):  # several optimizers make one step
             run.step_times.append(time.monotonic())
-        run.events.append(Update(location, held, has_gradients, is_stale, moves, optimizer))
+        run.events.append(Update(location, held, has_gradients, is_stale, rates, optimizer))
         self.used |= set(filter(_has_gradient, held))
         self.pending -= held
         if run.steps == 2:

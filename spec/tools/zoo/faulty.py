@@ -353,6 +353,20 @@ class TiedToUnitVariance(Tiny):
         self.head.weight = self.embedding.weight  # here
 
 
+@breaks("first loss", "warn")
+class SureOfItsOwnInput(Tiny):
+    def forward(self, ids, targets=None):
+        logits = self.logits(ids) + 100 * F.one_hot(ids, V)
+        return logits, None if targets is None else mean_loss(logits, targets)
+
+
+@breaks("positions", "warn")
+class EncoderBlindToOrder(Translator):
+    def forward(self, source, target):
+        bag = self.embedding(source).mean(dim=1, keepdim=True).expand(-1, 2, E)
+        return self.head(self.decode(self.embedding(target), self.encoder(bag)[1]))
+
+
 @breaks("sharing", "warn")
 class OneLayerTwice(Tiny):
     def build(self):

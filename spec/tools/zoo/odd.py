@@ -78,6 +78,18 @@ class SequenceFirstWithAState(Positionless):
 
 
 @correct
+class StateMadeFromTheFirstWeight(Positionless):
+    def build(self):
+        self.gru = nn.GRU(E, E, batch_first=True)
+
+    def init_state(self, b_size=1):
+        return next(self.parameters()).data.new_zeros(1, b_size, E)
+
+    def forward(self, ids, state):
+        return self.head(self.gru(self.embedding(ids), state)[0])
+
+
+@correct
 class Talkative(Tiny):
     def forward(self, ids, batch_idx, epoch):
         print(batch_idx, epoch)

@@ -1,0 +1,98 @@
+"""Reads the script's own files for mistakes that a short run may not reach."""
+
+import ast
+import builtins
+import dis
+import linecache
+import re
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, ModuleType
+from typing import Any
+
+from ...probe import guesses
+from ...probe.script.editing import assigned_in
+from ...probe.script.meter import METER
+from ...probe.script.variables import lines_matching
+
+
+def _texts() -> dict[str, str]:
+    return {file: "".join(linecache.getlines(file)) for file in list(METER.files)}
+
+
+def _compiled(text: str, flags: int = 0) -> Any:
+    """A notebook's cell may be no valid program. Warnings were given when it was loaded."""
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+        return compile(text, "", "exec", flags, dont_inherit=True)
+    return _compiled("", flags)
+
+
+def _is_used(function: str) -> bool:
+    return function.startswith("<") or bool(lines_matching(rf"^(?!\s*(def|from|import) ).*\b{function}\b"))
+
+
+def _instructions(code: CodeType) -> Iterator[tuple[CodeType, dis.Instruction]]:
+    """Of the code, and of the functions and classes in it that some line uses."""
+    yield from ((code, instruction) for instruction in dis.get_instructions(code))
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType) and _is_used(inner.co_name):
+            yield from _instructions(inner)
+
+
+def undefined_names() -> list[tuple[str, str]]:
+    """Globals that no line assigns to and no import has brought, each with the first line that needs it."""
+    modules = {vars(each).get("__file__"): each for each in list(sys.modules.values()) if type(each) is ModuleType}
+    needed, bound = dict[tuple[ModuleType, str], str](), defaultdict[ModuleType, set[str]](set)
+    for file, text in _texts().items():
+        module, top = modules.get(file, sys.modules["__main__"]), _compiled(text)  # a notebook's cells share one
+        bound[module] |= {*vars(module), *vars(builtins)}
+        may_ask = re.search(r"NameError|(globals|locals|dir)\(\)|exec\(", text)  # whether a name exists, or make one
+        for code, step in _instructions(top):
+            action = step.opname.replace("NAME", "GLOBAL") if code is top else step.opname
+            if action == "STORE_GLOBAL":
+                bound[module].add(step.argval)
+            elif action == "LOAD_GLOBAL" and not may_ask:
+                needed.setdefault((module, step.argval), f"{file}:{step.line_number}")
+    return [(name, place) for (module, name), place in needed.items() if name not in bound[module]]
+
+
+def _loops(node: ast.AST) -> Iterator[ast.For | ast.While]:
+    """The outermost inside it, but for those of functions that are never used."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.For | ast.While):
+            yield child
+        elif not isinstance(child, ast.FunctionDef) or _is_used(child.name):
+            yield from _loops(child)
+
+
+def _training_loops() -> Iterator[tuple[str, ast.For | ast.While]]:
+    for file, text in _texts().items():
+        loops = _loops(_compiled(text, ast.PyCF_ONLY_AST)) if ".backward(" in text else ()
+        yield from ((file, loop) for loop in loops if ".backward(" in ast.unparse(loop))
+
+
+def rate_of_a_constant(numbers: set[str]) -> str | None:
+    """Where a training loop asks a function for its learning rate, given only `numbers` that it never changes."""
+    for file, loop in _training_loops():
+        for node in ast.walk(loop):
+            match node:
+                case ast.Assign([target], ast.Call(ast.Name(name), [_, *_]) as call):
+                    given = {ast.unparse(each) for each in [*call.args, *(named.value for named in call.keywords)]}
+                    is_a_rate = guesses.RATE.fullmatch(ast.unparse(target)) and lines_matching(rf"def {name}\(")
+                    if is_a_rate and given <= numbers - set(assigned_in(loop)):
+                        return f"{file}:{node.lineno}"
+    return None
+
+
+def means_of_all_epochs() -> Iterator[tuple[str, str]]:
+    """Lists that get each batch's loss and are never emptied, and where each epoch takes their mean."""
+    for file, epochs in _training_loops():
+        for batches in _loops(epochs):
+            later = [node for node in epochs.body if node.lineno > (batches.end_lineno or 0)]
+            for name in set(re.findall(r"([\w.]+)\.append\(\w*loss", ast.unparse(batches))):
+                if name not in assigned_in(epochs) and not re.search(rf"{name}(\.clear|\[:\])", ast.unparse(epochs)):
+                    means = (n for n in later if re.search(rf"(mean|average)\((\w+\.\w+\()?{name}\)", ast.unparse(n)))
+                    yield from ((name, f"{file}:{node.lineno}") for node in means)
