@@ -360,13 +360,6 @@ class SureOfItsOwnInput(Tiny):
         return logits, None if targets is None else mean_loss(logits, targets)
 
 
-@breaks("positions", "warn")
-class EncoderBlindToOrder(Translator):
-    def forward(self, source, target):
-        bag = self.embedding(source).mean(dim=1, keepdim=True).expand(-1, 2, E)
-        return self.head(self.decode(self.embedding(target), self.encoder(bag)[1]))
-
-
 @breaks("sharing", "warn")
 class OneLayerTwice(Tiny):
     def build(self):

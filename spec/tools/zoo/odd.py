@@ -358,3 +358,10 @@ class LossMethodThatTakesSomethingElse(Tiny):
 class ExitsOnLongInput(Tiny):
     def forward(self, ids):
         return sys.exit() if ids.size(1) > 9 else self.logits(ids)
+
+
+@correct
+class ReadsItsSourceAsABag(Translator):
+    def forward(self, source, target):
+        bag = self.embedding(source).mean(dim=1, keepdim=True).expand(-1, 2, E)
+        return self.head(self.decode(self.embedding(target), self.encoder(bag)[1]))
