@@ -361,7 +361,6 @@ class ExitsOnLongInput(Tiny):
 
 
 @correct
-class ReadsItsSourceAsABag(Translator):
-    def forward(self, source, target):
-        bag = self.embedding(source).mean(dim=1, keepdim=True).expand(-1, 2, E)
-        return self.head(self.decode(self.embedding(target), self.encoder(bag)[1]))
+def encoder_that_is_blind_to_order():
+    model = Translator()
+    return Adapter(model, seq2seq=lambda source, ids: model(source.sort().values, ids), source=[3, 1, 4, 2])
