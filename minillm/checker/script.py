@@ -115,9 +115,15 @@ class Script:
             if now > self.limit:
                 watcher.deadline = 0
             is_stuck = now > watcher.deadline + GRACE > GRACE and not self._trains_again()  # busy without torch
-            if is_stuck or now > self.limit + GRACE or now > self.end + (0 if watcher.aftermath else AFTERWARDS):
+            extra = 0 if watcher.aftermath else math.inf if self._runs_another_loop() else AFTERWARDS
+            if is_stuck or now > self.limit + GRACE or now > self.end + extra:
                 return False
         return True
+
+    def _runs_another_loop(self) -> bool:
+        """It gets time of its own, unlike each run of a sweep through one loop."""
+        *earlier, latest = ([event.location for event in run.events[:1]] for run in list(self.watcher.runs))
+        return bool(latest) and latest not in earlier
 
     def _may_go_on(self) -> bool:
         if self.has_ended or self.watcher.aftermath or not self.watcher.run.steps:
@@ -127,7 +133,7 @@ class Script:
         if self.end == math.inf and self._trains_again():
             for each in self.trainings:
                 each.is_superseded = True
-        elif has_new_model or self.end == math.inf:
+        elif has_new_model or self._runs_another_loop() or self.end == math.inf:
             self.end = time.monotonic() + AFTERWARDS + LAST_STEPS * self.watcher.run.seconds_a_step
             self.limit = max(self.limit, self.end)  # it is a limit on reaching a step
             go_offline()

@@ -82,18 +82,23 @@ def report_on(trainings: list[Trained]) -> Report:
     results = main.results()
     for number, other in enumerate(trainings, start=1):
         for name, result in other.results().items() if other is not main else ():
+            is_alike = _classes(other.model) == _classes(main.model)
+            if is_alike and (results[name].verdict, result.verdict) == ("not checked", "pass"):
+                results[name] = replace(result, message=f"in training {number}, {result.message}")
             for found in (result, *result.others):
                 found = replace(found, verdict="warn") if other.is_superseded and found.is_a_finding else found
-                known = results[name]
-                is_elsewhere = found.location not in (None, *(each.location for each in (known, *known.others)))
-                if GRAVITY.get(found.verdict, 0) > GRAVITY.get(known.verdict, 0) or (
-                    found.is_a_finding and is_elsewhere
-                ):
+                if _adds_to(results[name], found):
                     found = replace(found, message=f"in training {number}, {found.message}", snippet=None, others=())
-                    results[name] = Result.of([known, found])
+                    results[name] = Result.of([results[name], found])
     which = f"training {trainings.index(main) + 1} of {len(trainings)}; " if trainings[1:] else ""
     inferred = f"{which}from its first training steps, {report.inferred}"
     return replace(report, inferred=inferred, results=tuple(results.values()))
+
+
+def _adds_to(known: Result, found: Result) -> bool:
+    """Whether it is graver, or is a finding on another line."""
+    is_elsewhere = found.location not in (None, *(each.location for each in (known, *known.others)))
+    return GRAVITY.get(found.verdict, 0) > GRAVITY.get(known.verdict, 0) or (found.is_a_finding and is_elsewhere)
 
 
 def _classes(model: nn.Module) -> set[type]:

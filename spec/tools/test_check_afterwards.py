@@ -254,3 +254,15 @@ def test_a_name_that_is_defined_nowhere_is_found_without_reaching_it(cli):
     assert "ending" in passed(cli(script("def main():", report)))
     assert "ending" in passed(cli(script("def main():", report, *called, *assigned_later)))
     assert "ending" in passed(cli(script("def main():", f"from os import *\n{report}", *called, "math.exp", "getenv")))
+
+
+def test_another_training_loop_gets_time_of_its_own(cli):
+    slow = """    model, optimizer = (second := Model(11)), torch.optim.SGD(second.parameters())
+    for rows in text.split(4):
+        F.cross_entropy(model(rows[:, :-1]).mT, rows[:, 1:]).backward()
+        __import__("time").sleep(2.5)
+        optimizer.step()
+        optimizer.zero_grad()
+    write(model.eval(), 'bcd')"""
+
+    assert "decoding" in passed(cli(script("    write(model, 'bcd')", slow, text=WRITING)))

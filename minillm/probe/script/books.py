@@ -64,7 +64,7 @@ class Snapshot:
 
 @dataclass
 class Books:
-    weights: dict[Tensor, Tensor]  # its keys are those that are trained
+    weights: dict[Tensor, Tensor] = field(default_factory=dict)  # its keys are those that are trained
     losses: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     lengths: dict[str, int] = field(default_factory=dict)
     laps: Counter = field(default_factory=Counter)

@@ -22,7 +22,7 @@ class Meter:
     always_teaches: bool = False
     granted: Counter = field(default_factory=Counter)
     files: dict[str, None] = field(default_factory=dict)  # the user's, and their notebook's cells, in order
-    books: Books = field(default_factory=lambda: Books({}))  # those of the training that is being watched
+    books: Books = field(default_factory=Books)  # those of the training that is being watched
     scopes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the variables of each call that made a batch
 
     @property

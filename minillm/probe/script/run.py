@@ -150,9 +150,7 @@ class Run:
     loaders: list[DataLoader | None] = field(default_factory=list)  # the one that fed each backward pass
     scopes: list[dict[str, Any]] = field(default_factory=list)  # the variables of the user's code that trained
     loads: list[Load] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.books = Books(self.start)
+    books: Books = field(default_factory=Books)
 
     @property
     def loader(self) -> DataLoader | None:

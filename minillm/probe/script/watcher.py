@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
@@ -65,7 +66,8 @@ class Watcher(TorchFunctionMode):
         self.numbers_kept, self.callees = 0, list[Invocation]()  # the outermost calls with dropout, of the last pass
         METER.allowance, METER.is_resting = float("inf"), lambda: bool(self._resting())
         METER.granted.clear()
-        METER.books = self.run.books
+        # Its loops have begun by now, and perhaps its totals.
+        METER.books = self.run.books = replace(METER.books, weights=self.run.start, means=[], snapshots={})
 
     def _resting(self) -> Invocation | None:
         return next((call for call in self.callees if not call.module.training), None)
