@@ -142,7 +142,7 @@ class Script:
     def _check_the_runs(self) -> bool:
         """Those that are new, and whether any had a new kind of model. A lone backward pass is no training."""
         built, known = list(self.watcher.built), len(self.trainings)
-        runs = [run for run in self.watcher.runs if run.events and owners_of(run, built)]
+        runs = [run for run in self.watcher.runs if run.events and (owners_of(run, built) or run.alignments)]
         for run in [run for run in runs if run.steps > 1] or runs[-1:]:
             if not any(run is each.run for each in self.trainings):
                 self.trainings.append(Trained.of(run, built, self.names, self.trainings))
@@ -152,8 +152,8 @@ class Script:
         self._check_the_runs()
         if self.trainings:
             return report_on(self.trainings)
-        if runs := [run for run in self.watcher.runs if run.steps]:
-            return report_on([Trained.of_loose_tensors(runs[-1])])
+        if runs := [run for run in self.watcher.runs if run.steps and run.start]:  # of tensors outside any module
+            return report_on([Trained.of(runs[-1], [], self.names, [])])
         if not self.has_ended:
             advice = "make it smaller with its own arguments, after --, or raise --time-limit"
             raise InputError(f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}")

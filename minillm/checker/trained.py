@@ -45,6 +45,8 @@ class Trained:
     def of(cls, run: Run, built: list[nn.Module], names: dict[str, Any], earlier: list[Trained]) -> Trained:
         """`names` are the script's globals."""
         owners = owners_of(run, built)
+        if script := _holder_of_loose_tensors(run, owners):
+            owners = [script]
         model = owners[0] if len(owners) == 1 else nn.ModuleList(owners)
         if any(_classes(each.model) == _classes(model) for each in earlier):
             return cls(run, model, None)
@@ -53,16 +55,6 @@ class Trained:
         report = _check_model(run, model, names)
         name = report.model if len(owners) == 1 else " and ".join(dict.fromkeys(type(each).__name__ for each in owners))
         return cls(run, model, replace(report, model=name))
-
-    @classmethod
-    def of_loose_tensors(cls, run: Run) -> Trained:
-        """Without a module there is nothing to call, but the steps can still be judged."""
-        model, names = nn.Module(), {id(value): name for name, value in reversed(run.variables.items())}
-        named: dict[str, Any] = {names.get(id(w), f"weight {n}"): w for n, w in enumerate(run.start)}
-        model._parameters = named  # assigning would take only an nn.Parameter
-        return cls(
-            run, model, replace(_uncalled(run, model, ["the weights belong to no nn.Module"]), model="The script")
-        )
 
     def results(self) -> dict[str, Result]:
         run, found = self.run, {} if self.report is None else {result.law: result for result in self.report.results}
@@ -111,6 +103,24 @@ def owners_of(run: Run, built: list[nn.Module]) -> list[nn.Module]:
     owners = outermost([module for module in built if not trained.isdisjoint(module.parameters())])
     shares = {owner: trained & set(owner.parameters()) for owner in owners}  # a model may keep a part of another
     return [owner for owner in owners if not any(shares[owner] < share for share in shares.values())]
+
+
+class Script(nn.Module):
+    """Stands for a model that is written with plain tensors. It is called by repeating the script's operations."""
+
+
+def _holder_of_loose_tensors(run: Run, owners: list[nn.Module]) -> nn.Module | None:
+    """If most of what is trained belongs to no module."""
+    held = {weight for owner in owners for weight in owner.parameters()}
+    loose = [weight for weight in run.start if weight not in held]
+    if sum(weight.numel() for weight in loose) <= sum(weight.numel() for weight in held):
+        return None
+    script, paths = Script(), {id(value): path for path, value in reversed(run.variables.items())}
+    script.layers = nn.ModuleList(owners)
+    for number, weight in enumerate(loose):
+        weight.__class__ = nn.Parameter  # it stays the very tensor that the script holds
+        script.register_parameter(paths.get(id(weight), f"weight_{number}").replace(".", "_"), weight)  # type: ignore[arg-type]
+    return script
 
 
 def _check_model(run: Run, model: nn.Module, names: dict[str, Any]) -> Report:

@@ -131,7 +131,7 @@ def state_given(arguments: tuple) -> Tensor:
 
 def _carriers(operation: Operation) -> list[Operation]:
     """The parents whose numbers it reads."""
-    if operation.name.endswith("_like") or operation.name.startswith("new_"):
+    if operation.reads_no_numbers:
         return []
     if operation.name in _TAKE_ONLY_A_FORM:
         return [parent for parent in operation.parents if any(operation.args[0] is x for x in parent.outputs)]

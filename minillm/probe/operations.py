@@ -58,6 +58,11 @@ class Operation:
     def inputs(self) -> list[Tensor]:
         return list(tensors_in((self.args, self.kwargs)))
 
+    @property
+    def reads_no_numbers(self) -> bool:
+        """It takes only a type or a shape from its argument."""
+        return self.name.endswith("_like") or self.name.partition("_")[0] == "new"
+
     def again(self, change: Callable[[Tensor], Tensor]) -> Any:
         """Its result when each tensor among its arguments is changed."""
         return self.function(*with_tensors(self.args, change), **with_tensors(self.kwargs, change))

@@ -15,8 +15,6 @@ from .crash import their_code
 from .operations import Operation, line_of, names_in_forward, tensors_in
 from .state import is_weight, members
 
-_TAKES_ONLY_THE_TYPE = re.compile(r"new(_\w+)?|\w+_like")
-
 
 def nodes_behind(outputs: Iterable[Tensor]) -> set[Any]:
     """The steps of a backward pass from these outputs."""
@@ -109,7 +107,7 @@ def copies_of(model: nn.Module, table: Tensor, operations: list[Operation]) -> I
 
 def second_use(operations: list[Operation], table: Tensor) -> Operation | None:
     """The last operation on the way to the output that takes the whole table, rather than looking rows up."""
-    way = operations[-1].ancestors(lambda op: not _TAKES_ONLY_THE_TYPE.fullmatch(op.name))
+    way = operations[-1].ancestors(lambda op: not op.reads_no_numbers)
     uses = (op for op in reversed(way) if op.uses(table) and op.name != "embedding")
     return next((op for op in uses if len(table) in op.outputs[0].shape), None)
 

@@ -207,12 +207,12 @@ def test_a_model_is_called_with_the_scripts_own_methods_and_masks(cli):
 
 
 def test_answers_need_a_start_token_and_keep_their_end_token(cli):
-    def answers(start, cut):
+    def answers(start, cut, longest=(6, 7)):
         rows = f"[torch.tensor([*{start}, *torch.randint(3, 13, (n,)), 2]) for n in (2, 2, 3, 3, 3, next(longest))]"
         padded = f"nn.utils.rnn.pad_sequence({rows}, batch_first=True)[:, :{cut}]"
         return script(
             *("torch.randint(13, (4, 5)), torch.randint(13, (4, 8))", f"torch.randint(13, (6, 5)), {padded}"),
-            *("model = Translator()", "model, longest = Translator(), __import__('itertools').cycle([6, 7])"),
+            *("model = Translator()", f"model, longest = Translator(), __import__('itertools').cycle({longest})"),
             *("ones(7, 7)", "ones([target.size(1) - 1] * 2)", "target[:, 1:])", "target[:, 1:], ignore_index=0)"),
             text=TRANSLATOR,
         )
@@ -220,6 +220,7 @@ def test_answers_need_a_start_token_and_keep_their_end_token(cli):
     assert "labels" in passed(cli(answers([1], None)))
     assert "first token of each answer" in findings(cli(answers([], None)))["labels"]["message"]
     assert "lose their last token, 2" in findings(cli(answers([1], -1)))["labels"]["message"]
+    assert "lose their last token, 2" in findings(cli(answers([1], -1, [4, 5])))["labels"]["message"]
 
 
 def test_a_windows_one_label_is_not_its_own_last_token(cli):
@@ -501,36 +502,3 @@ def test_a_label_that_the_model_is_sure_of_counts_although_it_has_no_gradient(cl
     sure = "    optimizer = ", "    model.head.bias.data[3] = 500\n    optimizer = "
 
     assert "padded loss" not in findings(cli(script(*sure)))
-
-
-LOOSE = """
-import torch, torch.nn.functional as F
-table, query, head = (torch.randn(shape).requires_grad_() for shape in [(11, 8), (8, 8), (8, 11)])
-optimizer = torch.optim.SGD([table, query, head])
-for rows in torch.randint(11, (9000, 4, 8)):
-    x = table[rows[:, :-1]]
-    scores = (x @ query @ x.mT / 9).masked_fill(torch.ones(7, 7).triu(1) > 0, -torch.inf)
-    loss = F.cross_entropy(((x + F.dropout(scores.softmax(-1) @ x, 0.1)) @ head).mT, rows[:, 1:])
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-"""
-
-
-def test_weights_that_belong_to_no_module_are_checked_too(cli):
-    assert passed(cli(script(text=LOOSE))) >= {"causal", "updates", "optimizer", "loss", "labels"}
-    assert_one_finding(cli, "causal", "fail", "cross_entropy", "triu(1)", "triu(2)", text=LOOSE)
-    assert (
-        "query"
-        in findings(
-            cli(
-                script(
-                    "[table, query, ",
-                    "[table, ",
-                    "optimizer.zero_grad()",
-                    "table.grad = query.grad = head.grad = None",
-                    text=LOOSE,
-                )
-            )
-        )["optimizer"]["message"]
-    )

@@ -47,8 +47,8 @@ def lost_ending(alignments: list[Alignment]) -> int | None:
     """The token that ends most texts, if batches are padded to their longest and that one lacks it."""
     lasts = torch.cat([each.last_labels() for each in alignments])
     end, is_padded_to_fit = int(lasts.mode().values), len({each.labels.size(1) for each in alignments}) > 1
-    widest = (each.labels[:, (each.labels != UNSCORED).any(dim=0)][:, -1] for each in alignments)
-    is_lost = is_padded_to_fit and (lasts == end).float().mean() > 0.6 and not any(end in column for column in widest)
+    is_cut = not any((each.labels == end).any(dim=1).all() for each in alignments)  # a row of each batch lacks it
+    is_lost = is_padded_to_fit and (lasts == end).float().mean() > 0.6 and is_cut
     return end if is_lost and len(alignments) > 2 and len(lasts) > 12 else None
 
 

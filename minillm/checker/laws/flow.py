@@ -94,7 +94,7 @@ def a_cache_changes_nothing_however_the_text_is_cut(model: Subject) -> str:
     return f"{len(lengths)} ways of cutting a text, up to length {max(lengths):,}, agree with one pass"
 
 
-@law("source", follows_from=("finite",))
+@law("source", follows_from=("finite", "rows"))
 def a_decoder_uses_its_source(model: Subject) -> str:
     """A decoder that ignores its encoder still learns what answers look like, so its loss falls a long way."""
     if not model.convention.call.source:

@@ -94,7 +94,7 @@ def a_scheduler_is_stepped_in_the_unit_that_it_was_given(run: Run, model: nn.Mod
 @step_law("mode")
 def dropout_is_on_in_training_and_off_in_evaluation(run: Run, model: nn.Module) -> Findings:
     """Neither mistake raises an error: the one overfits sooner, and the other makes every score look worse."""
-    if not run.has_dropout:
+    if not run.has_dropout and not any(each.has_dropout_on for each in run.settled_predictions):
         raise NotChecked("the model has no dropout")
     own = [call for call in run.scored_with_dropout if any(w in run.start for w in call.module.parameters())]
     is_evaluated = len(own) > 1 or (own and own[0].records_gradients and run.readings.scored)  # or it tries the shapes
@@ -102,7 +102,8 @@ def dropout_is_on_in_training_and_off_in_evaluation(run: Run, model: nn.Module) 
         yield Doubtful("the model is evaluated with dropout on", own[-1].location, cause="model.eval() is missing.")
     for site, calls in Counter(each.site for each in run.settled_predictions if each.has_dropout_on).items():
         if calls > 1 and not (is_evaluated and site == own[-1].location):
-            yield Doubtful("the trained model is used with dropout on", site, cause="model.eval() is missing.")
+            cause = "model.eval() is missing." if run.has_dropout else "F.dropout is always given training=True."
+            yield Doubtful("the trained model is used with dropout on", site, cause=cause)
     for number, backward in enumerate(run.of_kind(Backward), start=1):
         call = backward.in_evaluation
         if call and any(weight in run.start for weight in call.module.parameters()):

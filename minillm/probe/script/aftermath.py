@@ -46,6 +46,7 @@ class Aftermath:
 
     def _await_a_call(self) -> None:
         self.ids: Tensor | None = None
+        self.drops = False
         self.earlier_states, self.states = self.states, []
         self.earlier_ends, self.ends = self.ends, []
         self.has_context: list[bool] = []  # for each recurrent layer or attention
@@ -67,6 +68,9 @@ class Aftermath:
             self.has_context.append(bool(state.any()) and not any(map(state.equal, self.earlier_states)))
             self.states.append(state)
             self.ends += [x.detach() for x in tensors_in(result)]
+        elif name == "dropout":  # in a module, the model's own laws see it
+            is_loose = (place := caller(sys._getframe(1))) is not None and place.module is None
+            self.drops |= is_loose and bool(kwargs.get("training") and kwargs.get("p"))
         elif name in FUSED_ATTENTION:
             self.has_context.append(given[1].size(-2 if "scaled" in name else 0) > 1)
         elif name == "softmax" and self.ids is not None:
@@ -108,7 +112,7 @@ class Aftermath:
             best, *runners_up = (others[turn:] + others[:turn])[: len(RUNNERS_UP) + 1]
             logits = _steered(logits, best, runners_up, decoy)
         forgets = bool(self.has_context) and not any(self.has_context)
-        site, is_random = _call_site(sys._getframe(1)), has_dropout(model, switched_on=True)
+        site, is_random = _call_site(sys._getframe(1)), self.drops or has_dropout(model, switched_on=True)
         stranger = model if self._is_untrained(model) else None
         goes_on = any(state.any() and state.equal(end) for state in self.states for end in self.earlier_ends)
         facts = site, is_random, forgets, goes_on, stranger

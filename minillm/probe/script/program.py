@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..operations import Operation
 from .alignment import as_ids, trailing_runs
@@ -42,13 +42,17 @@ class Program:
 
     @cached_property
     def ends(self) -> list[Unit]:
-        """Those that ran the output layer."""
-        heads = self.batch.scoring.heads
+        """Those that ran the output layer, or added its bias."""
+        heads = list(map(self._with_its_bias, self.batch.scoring.heads))
         return [
             unit
             for unit in self.units
             if (any(map(unit.ran, heads)) if isinstance(unit, Invocation) else unit in heads)
         ]
+
+    def _with_its_bias(self, head: Operation) -> Operation:
+        sums = (op for op in self.batch.scoring.between if op.name == "add" and head in op.parents)
+        return next((op for op in sums if any(isinstance(x, nn.Parameter) for x in op.inputs)), head)
 
     def leading_to(self, count: int) -> list[Unit]:
         """The units that so many ends depend on. What no weight went into is taken as given."""

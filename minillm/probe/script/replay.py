@@ -64,7 +64,8 @@ class Replay:
 
         def current(x: Tensor) -> Tensor:
             if id(x) not in values:
-                values[id(x)] = x if isinstance(x, torch.nn.Parameter) else self._resized(x, B, T).detach()
+                with torch._C.DisableTorchFunction():  # a recording would take the positions that we cut for ids
+                    values[id(x)] = x if isinstance(x, torch.nn.Parameter) else self._resized(x, B, T).detach()
             return values[id(x)]
 
         if isinstance(unit, Invocation):
@@ -72,7 +73,8 @@ class Replay:
             args, kwargs = ((*unit.arguments.values(), *unit.extra), {}) if unit.extra else ((), unit.arguments)
         else:
             function, args, kwargs = partial(repeated_at, unit.location, unit.function), unit.args, unit.kwargs
-            sizes = sizes if unit.name in ("view", "reshape") else {}
+            kwargs = kwargs | {"training": False} if "dropout" in unit.name else kwargs  # no eval() could reach it
+            args, sizes = _reshaped(args, sizes) if unit.name in ("view", "reshape") else args, {}
 
         def new(argument: Any) -> Any:
             is_a_size = type(argument) is int and argument > 1
@@ -124,6 +126,12 @@ class Replay:
             room -= int(trailing_runs(program.by_rows(program.slots[0]))[program.row].sum())
         if room < T:
             raise Refusal(f"the script's own row has {room} positions")
+
+
+def _reshaped(args: tuple, sizes: dict[int, int]) -> tuple:
+    """Each size stands once, and not last: in view(B, T, H, D), H may happen to equal B, and D to equal B * T."""
+    *leading, last = args
+    return *(sizes.pop(each, each) if type(each) is int and each > 1 else each for each in leading), last
 
 
 def _like(slot: Tensor, ids: Tensor) -> Tensor:

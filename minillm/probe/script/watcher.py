@@ -35,6 +35,7 @@ LONGEST_PREPARATION = 300_000  # calls of functions, with none of a model, befor
 MOST_KEPT = 200_000_000  # numbers in the batches that are kept; after those, no more are recorded
 CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward passes, if no loop of the user's ends them
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
+_INDEXING = {Tensor.__getitem__, Tensor.__setitem__}
 _LOSSES = nn.functional.cross_entropy, nn.functional.nll_loss
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 _SCALING = {"GradScaler.scale", "GradScaler.unscale_", "GradScaler.step"}
@@ -156,6 +157,11 @@ class Watcher(TorchFunctionMode):
         if args and isinstance(args[0], Tensor) and time.monotonic() > self.deadline:  # not while no_grad() ends
             self.run.was_cut_anywhere |= not self.aftermath
             self.enough()
+        if func in _INDEXING and not (self.is_armed or self.aftermath or types[1:]) and type(args[0]) is Tensor:
+            with (
+                torch._C.DisableTorchFunction()
+            ):  # a text may be encoded by millions of these; other modes can skip them
+                return func(*args)
         if func in (Tensor.backward, torch.autograd.backward):
             with self.unobserved():
                 self._before_backward(next(tensors_in(args)), caller(sys._getframe(1)))
