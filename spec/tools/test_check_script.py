@@ -502,3 +502,19 @@ def test_a_label_that_the_model_is_sure_of_counts_although_it_has_no_gradient(cl
     sure = "    optimizer = ", "    model.head.bias.data[3] = 500\n    optimizer = "
 
     assert "padded loss" not in findings(cli(script(*sure)))
+
+
+def test_a_seed_in_a_constructor_must_not_give_layers_the_same_weights(cli):
+    layer = "class Layer(nn.Linear):\n    def __init__(self):\n        torch.manual_seed(1)\n        super().__init__(8, 8)\n"
+    seeded = (
+        *(
+            "class Model",
+            f"{layer}\nclass Model",
+            "self.table(ids)",
+            "self.second(self.first(self.table(ids)).tanh()).tanh()",
+        ),
+        *("self.gru, self.head =", "self.first, self.second = Layer(), nn.Linear(8, 8); self.gru, self.head ="),
+    )
+
+    assert not findings(cli(script(*seeded)))
+    assert_one_finding(cli, "sharing", "warn", "manual_seed", *seeded, "nn.Linear(8, 8);", "Layer();")

@@ -31,7 +31,9 @@ def _compiled(text: str, flags: int = 0) -> Any:
 
 
 def _is_used(function: str) -> bool:
-    return function.startswith("<") or bool(lines_matching(rf"^(?!\s*(def|from|import) ).*\b{function}\b"))
+    return function.startswith(("<", "__init__")) or bool(
+        lines_matching(rf"^(?!\s*(def|from|import) ).*\b{function}\b")
+    )
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[CodeType, dis.Instruction]]:
@@ -57,6 +59,14 @@ def undefined_names() -> list[tuple[str, str]]:
             elif action == "LOAD_GLOBAL" and not may_ask:
                 needed.setdefault((module, step.argval), f"{file}:{step.line_number}")
     return [(name, place) for (module, name), place in needed.items() if name not in bound[module]]
+
+
+def seed_in_a_constructor() -> str | None:
+    for file, text in _texts().items():
+        for code, step in _instructions(_compiled(text)) if "manual_seed" in text else ():
+            if code.co_name == "__init__" and step.argval == "manual_seed":
+                return f"{file}:{step.line_number}"
+    return None
 
 
 def _loops(node: ast.AST) -> Iterator[ast.For | ast.While]:

@@ -56,6 +56,15 @@ def the_optimizer_holds_every_weight(run: Run, model: nn.Module) -> Findings:
     return f"all {len(held & run.start.keys())} that get a gradient"
 
 
+@step_law("sharing")
+def each_layer_starts_from_numbers_of_its_own(run: Run, model: nn.Module) -> str:
+    """Copies may be meant, as in nn.TransformerEncoder. A seed in a constructor makes them by accident."""
+    starts = Counter(tuple(x.flatten()[:16].tolist()) for x in run.start.values() if x.dim() > 1)
+    if any(count > 1 and len(set(x)) > 8 for x, count in starts.items()) and (place := reading.seed_in_a_constructor()):
+        raise Doubtful("several layers start with the same weights", place, cause="each sets the seed as it is built.")
+    raise NotChecked("no layers were built from one seed")
+
+
 @step_law("clipping")
 def clipping_comes_between_the_backward_pass_and_the_update(run: Run, model: nn.Module) -> str:
     """Anywhere else it does nothing. A limit that no gradient reaches is only a way to log their norm."""
