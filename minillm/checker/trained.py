@@ -51,7 +51,7 @@ class Trained:
         if any(_classes(each.model) == _classes(model) for each in earlier):
             return cls(run, model, None)
         for weight, values in run.start.items():
-            weight.data = values  # as before the first update
+            weight.data = values.clone()  # as before the first update
         report = _check_model(run, model, names)
         name = report.model if len(owners) == 1 else " and ".join(dict.fromkeys(type(each).__name__ for each in owners))
         return cls(run, model, replace(report, model=name))

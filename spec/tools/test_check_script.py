@@ -505,7 +505,7 @@ def test_a_label_that_the_model_is_sure_of_counts_although_it_has_no_gradient(cl
 
 
 def test_a_seed_in_a_constructor_must_not_give_layers_the_same_weights(cli):
-    layer = "class Layer(nn.Linear):\n    def __init__(self):\n        torch.manual_seed(1)\n        super().__init__(8, 8)\n"
+    layer = "class Layer(nn.Linear):\n    def __init__(self): torch.manual_seed(1); super().__init__(8, 8)\n"
     seeded = (
         *(
             "class Model",

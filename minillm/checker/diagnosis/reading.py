@@ -18,6 +18,9 @@ from ...probe.script.editing import assigned_in
 from ...probe.script.meter import METER
 from ...probe.script.variables import lines_matching
 
+_MAKES_OR_PROBES_NAMES = re.compile(r"NameError|\b(globals|locals|dir)\(\)|\bexec\(")
+_BRINGS_NAMES = re.compile(r"import \*|_minillm_run")  # in a cell, which may not have been reached
+
 
 def _texts() -> dict[str, str]:
     return {file: "".join(linecache.getlines(file)) for file in list(METER.files)}
@@ -31,9 +34,8 @@ def _compiled(text: str, flags: int = 0) -> Any:
 
 
 def _is_used(function: str) -> bool:
-    return function.startswith(("<", "__init__")) or bool(
-        lines_matching(rf"^(?!\s*(def|from|import) ).*\b{function}\b")
-    )
+    is_implicit = function.startswith(("<", "__init__"))
+    return is_implicit or bool(lines_matching(rf"^(?!\s*(def|from|import) ).*\b{function}\b"))
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[CodeType, dis.Instruction]]:
@@ -48,17 +50,19 @@ def undefined_names() -> list[tuple[str, str]]:
     """Globals that no line assigns to and no import has brought, each with the first line that needs it."""
     modules = {vars(each).get("__file__"): each for each in list(sys.modules.values()) if type(each) is ModuleType}
     needed, bound = dict[tuple[ModuleType, str], str](), defaultdict[ModuleType, set[str]](set)
+    unknowable = set[ModuleType]()
     for file, text in _texts().items():
         module, top = modules.get(file, sys.modules["__main__"]), _compiled(text)  # a notebook's cells share one
         bound[module] |= {*vars(module), *vars(builtins)}
-        may_ask = re.search(r"NameError|(globals|locals|dir)\(\)|exec\(", text)  # whether a name exists, or make one
+        if _MAKES_OR_PROBES_NAMES.search(text) or (file not in modules and _BRINGS_NAMES.search(text)):
+            unknowable.add(module)
         for code, step in _instructions(top):
             action = step.opname.replace("NAME", "GLOBAL") if code is top else step.opname
             if action == "STORE_GLOBAL":
                 bound[module].add(step.argval)
-            elif action == "LOAD_GLOBAL" and not may_ask:
+            elif action == "LOAD_GLOBAL":
                 needed.setdefault((module, step.argval), f"{file}:{step.line_number}")
-    return [(name, place) for (module, name), place in needed.items() if name not in bound[module]]
+    return [(name, at) for (module, name), at in needed.items() if not (name in bound[module] or module in unknowable)]
 
 
 def seed_in_a_constructor() -> str | None:
