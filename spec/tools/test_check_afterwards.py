@@ -32,6 +32,13 @@ RIGHT = {
     "drawn without torch": (DRAW, "__import__('random').choices(range(11), chances.tolist())[0]"),
     "drawn among the top k": (CUT, "logits, best = logits.topk(top_k)", DRAW, f"best[{DRAW}]"),
     "several texts": ("    write(model, 'bcd')", "    for prompt in ['b', 'c', 'd', 'e']: write(model, prompt)"),
+    "tied, with positions": (
+        *(
+            "nn.Linear(E, V)",
+            "nn.Linear(E, V)\n        self.places = nn.Embedding(99, E); self.table.weight = self.head.weight",
+        ),
+        *("self.table(ids)", "self.table(ids) + self.places(torch.arange(ids.size(1)))"),
+    ),
     "top-p": (CUT, TOP_P.format("- ranked")),
     "from a checkpoint": ("    write(model", f"    {RELOADED}.eval()"),
 }

@@ -91,7 +91,9 @@ class Aftermath:
         holders = [module for module in self.built if set(self.weights) <= set(module.parameters())]
         if not holders:
             return {}
-        holder = min(holders, key=lambda module: len(list(module.modules())))
+        # A tied weight is also held by its embedding alone, which is like every other embedding.
+        models = [module for module in holders if not isinstance(module, nn.Embedding | nn.Linear)]
+        holder = min(models or holders, key=lambda module: len(list(module.modules())))
         paths = {path: w is self.weights[0] for path, w in holder.named_parameters() if w in set(self.weights)}
         alike = (module for module in self.built if type(module) is type(holder))
         return {w: (module, paths[path]) for module in alike for path, w in module.named_parameters() if path in paths}
