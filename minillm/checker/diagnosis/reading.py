@@ -65,11 +65,14 @@ def undefined_names() -> list[tuple[str, str]]:
     return [(name, at) for (module, name), at in needed.items() if not (name in bound[module] or module in unknowable)]
 
 
-def seed_in_a_constructor() -> str | None:
-    for file, text in _texts().items():
-        for code, step in _instructions(_compiled(text)) if "manual_seed" in text else ():
-            if code.co_name == "__init__" and step.argval == "manual_seed":
-                return f"{file}:{step.line_number}"
+def seed_in_a_layer() -> str | None:
+    """In a constructor that another calls. That of the whole model runs only once."""
+    codes = {file: list(_instructions(_compiled(text))) for file, text in _texts().items()}
+    steps = [(file, code, step) for file in codes for code, step in codes[file] if "__init__" in code.co_qualname]
+    named = {step.argval for _, _, step in steps if isinstance(step.argval, str)}
+    for file, code, step in steps:
+        if step.argval == "manual_seed" and code.co_qualname.partition(".")[0] in named:
+            return f"{file}:{step.line_number}"
     return None
 
 

@@ -60,7 +60,7 @@ def the_optimizer_holds_every_weight(run: Run, model: nn.Module) -> Findings:
 def each_layer_starts_from_numbers_of_its_own(run: Run, model: nn.Module) -> str:
     """Copies may be meant, as in nn.TransformerEncoder. A seed in a constructor makes them by accident."""
     starts = Counter(tuple(x.flatten()[:16].tolist()) for x in run.start.values() if x.dim() > 1)
-    if any(count > 1 and len(set(x)) > 8 for x, count in starts.items()) and (place := reading.seed_in_a_constructor()):
+    if any(count > 1 and len(set(x)) > 8 for x, count in starts.items()) and (place := reading.seed_in_a_layer()):
         raise Doubtful("several layers start with the same weights", place, cause="each sets the seed as it is built.")
     raise NotChecked("no layers were built from one seed")
 
