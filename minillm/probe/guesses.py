@@ -57,6 +57,7 @@ BATCH_AXIS, TIME_AXIS = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|tim
 SAVES_WEIGHTS, SAVES_MORE = r"torch\.save\(\s*[\w.]+\.state_dict\(\)", r"dumps?\(|np\.save"
 PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+|\w+ - (last|prev)\w* >=? .+")
 TOTAL = re.compile(r"[\w.]*(loss|total|running)\w*(\.item\(\))?", re.I)
+SETTING = re.compile(r"batch_size|lr|learning_rate|dropout(_rate)?|weight_decay", re.I)
 RATE = re.compile(r"(\w+_)?(lr|learning_rate)|.*\['lr'\]")
 BEST = re.compile(r"(self\.)?_?best\w*")
 TOSS = re.compile(r"[\w.]*(random|rand|uniform)\((1|0, 1)?\)(\.item\(\))?")

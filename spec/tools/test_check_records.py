@@ -122,3 +122,17 @@ for epoch in range(9000):
 """
     assert not findings(cli(script(text=MODEL + chunked)))
     assert_one_finding(cli, "averages", "warn", "print", "4 * len", "len", text=MODEL + chunked)
+
+
+def test_a_setting_must_be_read(cli):
+    setting = "def main():", "batch_size = 4\ndef main():"
+
+    assert "settings" in passed(cli(script(*setting, "(text, 4)", "(text, batch_size)")))
+    assert_one_finding(cli, "settings", "warn", "batch_size = 4", *setting, "(text, 4)", "(text, batch_size=4)")
+
+
+def test_the_training_loss_is_not_printed_as_the_held_out_one(cli):
+    printed = "    if (latest :=", '    print(f"train loss {loss:.2f}, val loss {score(model):.2f}")\n    if (latest :='
+
+    assert not findings(cli(script(*printed, text=MODEL + LOOP)))
+    assert_one_finding(cli, "split", "warn", "val loss", *printed, "{score(model):", "{loss:", text=MODEL + LOOP)

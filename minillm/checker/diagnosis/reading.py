@@ -10,6 +10,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -46,23 +47,57 @@ def _instructions(code: CodeType) -> Iterator[tuple[CodeType, dis.Instruction]]:
             yield from _instructions(inner)
 
 
-def undefined_names() -> list[tuple[str, str]]:
-    """Globals that no line assigns to and no import has brought, each with the first line that needs it."""
+def _globals() -> Iterator[tuple[ModuleType, dict[str, str], dict[str, str]]]:
+    """Each module whose text shows them all, with those that it assigns to and those that it reads, and where first."""
     modules = {vars(each).get("__file__"): each for each in list(sys.modules.values()) if type(each) is ModuleType}
-    needed, bound = dict[tuple[ModuleType, str], str](), defaultdict[ModuleType, set[str]](set)
+    found = defaultdict[ModuleType, defaultdict[str, dict[str, str]]](lambda: defaultdict(dict))
     unknowable = set[ModuleType]()
     for file, text in _texts().items():
         module, top = modules.get(file, sys.modules["__main__"]), _compiled(text)  # a notebook's cells share one
-        bound[module] |= {*vars(module), *vars(builtins)}
         if _MAKES_OR_PROBES_NAMES.search(text) or (file not in modules and _BRINGS_NAMES.search(text)):
             unknowable.add(module)
         for code, step in _instructions(top):
             action = step.opname.replace("NAME", "GLOBAL") if code is top else step.opname
-            if action == "STORE_GLOBAL":
-                bound[module].add(step.argval)
-            elif action == "LOAD_GLOBAL":
-                needed.setdefault((module, step.argval), f"{file}:{step.line_number}")
-    return [(name, at) for (module, name), at in needed.items() if not (name in bound[module] or module in unknowable)]
+            if action.endswith(("_GLOBAL", "_NAME")):
+                found[module][action].setdefault(step.argval, f"{file}:{step.line_number}")
+    for module in (module for module in found if module not in unknowable):
+        uses = found[module]
+        in_classes = {name: at for name, at in uses["LOAD_NAME"].items() if name in uses["STORE_GLOBAL"]}
+        yield module, uses["STORE_GLOBAL"], in_classes | uses["LOAD_GLOBAL"]
+
+
+def undefined_names() -> Iterator[tuple[str, str]]:
+    """Globals that no line assigns to and no import has brought, each with the first line that needs it."""
+    for module, assigned, read in _globals():
+        bound = {*assigned, *vars(module), *vars(builtins)}
+        yield from ((name, place) for name, place in read.items() if name not in bound)
+
+
+def settings() -> Iterator[tuple[str, str, bool]]:
+    """Of the script itself, as other files' may be imported: the name, the line, and whether anything reads it."""
+    for module, assigned, read in _globals():
+        for name in filter(guesses.SETTING.fullmatch, assigned) if module.__name__ == "__main__" else ():
+            yield name, assigned[name], name in read or bool(lines_matching(rf"import\b.*\b{name}\b"))
+
+
+def _shown(call: ast.Call) -> Iterator[tuple[str, str]]:
+    """Each value in its f-strings, after the text before it."""
+    for string in (node for node in ast.walk(call) if isinstance(node, ast.JoinedStr)):
+        for label, field in pairwise(string.values):
+            if isinstance(label, ast.Constant) and isinstance(field, ast.FormattedValue):
+                yield str(label.value).lower(), ast.unparse(field.value)
+
+
+def score_printed_twice() -> str | None:
+    """Where one value is printed as the training score and as the held-out one."""
+    for file, text in _texts().items():
+        for call in (node for node in ast.walk(_compiled(text, ast.PyCF_ONLY_AST)) if isinstance(node, ast.Call)):
+            others = {
+                value for label, value in _shown(call) if "train" not in label and guesses.HELD_OUT_SCORE.search(label)
+            }
+            if any("train" in label and value in others for label, value in _shown(call)):
+                return f"{file}:{call.lineno}"
+    return None
 
 
 def seed_in_a_layer() -> str | None:

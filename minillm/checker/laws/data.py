@@ -4,7 +4,7 @@ from torch import nn
 
 from ...probe.script.run import Run
 from ...probe.script.variables import defined_at
-from ..diagnosis import splits, vocabularies
+from ..diagnosis import reading, splits, vocabularies
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 FEWEST_LABELS, MOST_UNKNOWN = 500, 1 / 3
@@ -15,6 +15,8 @@ def held_out_text_is_not_trained_on(run: Run, model: nn.Module) -> str:
     """Its loss is the only sign of memorising. On text that was trained on, that loss falls for ever."""
     if place := splits.score_of_a_training_batch(run):
         raise Doubtful("this score is of the very batches that were trained on", place)
+    if place := reading.score_printed_twice():
+        raise Doubtful("the training score is printed again, as the held-out one", place)
     if alias := splits.alias_of_the_training_data(run):
         raise Doubtful(f"`{alias}` is the training data itself", defined_at(alias))
     held_out, trained, training_set = splits.held_out_in(run), splits.rows_trained_on(run), splits.training_set(run)

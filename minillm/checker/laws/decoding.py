@@ -42,7 +42,7 @@ def the_token_that_the_model_is_sure_of_is_its_next_input(run: Run, model: nn.Mo
 @step_law("ending")
 def what_follows_the_training_runs_too(run: Run, model: nn.Module) -> Findings:
     """Such an error comes hours later, often before anything is saved. Only a warning: the loops were cut short."""
-    for name, place in reading.undefined_names()[:MOST_NAMES]:
+    for name, place in list(reading.undefined_names())[:MOST_NAMES]:
         yield Doubtful(f"`{name}` is defined nowhere, so this line raises a NameError when it runs", place)
     for error in filter(ending.is_the_scripts_own, run.later_errors):
         raise Doubtful(f"after its first steps, the script {ending.told(error)}", ending.place_of(error))

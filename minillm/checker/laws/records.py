@@ -1,4 +1,4 @@
-"""What a script reports of its training, and keeps of it. Names say which is which, so these laws only warn."""
+"""What a script reports of its training, keeps of it, and sets for it. Names decide, so these laws only warn."""
 
 from torch import nn
 
@@ -31,3 +31,14 @@ def weights_that_are_set_aside_stay_as_they_were(run: Run, model: nn.Module) -> 
     if not run.books.snapshots:
         raise NotChecked("no weights were seen to be set aside")
     return "they do"
+
+
+@step_law("settings")
+def a_setting_is_read_somewhere(run: Run, model: nn.Module) -> Findings:
+    """Otherwise a run is not the one that its settings record, and tuning them changes nothing."""
+    if not (found := list(reading.settings())):
+        raise NotChecked("the script has no global batch size, learning rate, dropout or weight decay")
+    for name, place, is_read in found:
+        if not is_read:
+            yield Doubtful(f"`{name}` is set, but nothing reads it", place, cause="a number or a default is used.")
+    return "each is"
