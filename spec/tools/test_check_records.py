@@ -129,6 +129,7 @@ def test_a_setting_must_be_read(cli):
 
     assert "settings" in passed(cli(script(*setting, "(text, 4)", "(text, batch_size)")))
     assert_one_finding(cli, "settings", "warn", "batch_size = 4", *setting, "(text, 4)", "(text, batch_size=4)")
+    assert not findings(cli(script("def main():", "batch_size, length = torch.ones(4, 8).shape\ndef main():")))
 
 
 def test_the_training_loss_is_not_printed_as_the_held_out_one(cli):

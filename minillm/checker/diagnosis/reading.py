@@ -75,9 +75,11 @@ def undefined_names() -> Iterator[tuple[str, str]]:
 
 def settings() -> Iterator[tuple[str, str, bool]]:
     """Of the script itself, as other files' may be imported: the name, the line, and whether anything reads it."""
+    measurements = set(lines_matching(r"\.shape\b|\.size\(|\blen\("))  # as in `batch_size, length = ids.shape`
     for module, assigned, read in _globals():
-        for name in filter(guesses.SETTING.fullmatch, assigned) if module.__name__ == "__main__" else ():
-            yield name, assigned[name], name in read or bool(lines_matching(rf"import\b.*\b{name}\b"))
+        for name, place in assigned.items() if module.__name__ == "__main__" else ():
+            if guesses.SETTING.fullmatch(name) and place not in measurements:
+                yield name, place, name in read or bool(lines_matching(rf"import\b.*\b{name}\b"))
 
 
 def _shown(call: ast.Call) -> Iterator[tuple[str, str]]:
