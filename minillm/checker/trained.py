@@ -73,8 +73,8 @@ def report_on(trainings: list[Trained]) -> Report:
     main, report = next((each, each.report) for each in reversed(trainings) if each.report is not None)
     results = main.results()
     for number, other in enumerate(trainings, start=1):
+        is_alike = _classes(other.model) == _classes(main.model)
         for name, result in other.results().items() if other is not main else ():
-            is_alike = _classes(other.model) == _classes(main.model)
             if is_alike and (results[name].verdict, result.verdict) == ("not checked", "pass"):
                 results[name] = replace(result, message=f"in training {number}, {result.message}")
             for found in (result, *result.others):

@@ -38,7 +38,7 @@ def test_it_meets_the_laws_of_a_model_and_of_its_steps(cli):
 
 
 def test_its_faults_are_found(cli):
-    assert_one_finding(cli, "residuals", "warn", "", "(x + F.dropout(", "(F.dropout(", text=LOOSE)
+    assert_one_finding(cli, "residuals", "warn", "mixed", "(x + F.dropout(", "(F.dropout(", text=LOOSE)
     assert set(findings(cli(script("triu(1)", "triu(2)", text=LOOSE)))) == {"causal"}
     assert "table" in findings(cli(script("SGD(weights)", "SGD(weights[1:])", text=LOOSE)))["optimizer"]["message"]
 
@@ -55,4 +55,4 @@ for _ in range(7):
     ids = torch.cat([ids, model(ids, training=False)[:, -1:].argmax(-1)], 1)
 """
     assert not findings(cli(script(text=LOOSE + writing)))
-    assert_one_finding(cli, "mode", "warn", "", ", training=False", "", text=LOOSE + writing)
+    assert_one_finding(cli, "mode", "warn", "@ head", ", training=False", "", text=LOOSE + writing)

@@ -123,16 +123,11 @@ def untaught_ending(seen: list[Batch]) -> int | None:
     for batch in seen:
         masks = (call.arguments.get("attention_mask") for call in batch.invocations)
         mask, rows = next((x.cpu() for x in masks if isinstance(x, torch.Tensor)), None), batch.alignment
-        if (
-            rows
-            and mask is not None
-            and mask.shape == rows.ids.shape
-            and len(pads := rows.ids[mask == 0].unique()) == 1
-        ):
-            last = (mask * torch.arange(mask.size(1))).argmax(dim=1, keepdim=True)
-            ends_so = (rows.ids.gather(1, last) == pads).float().mean() > 0.5
-            if ends_so and pads not in rows.labels:
-                return int(pads)
+        if not rows or mask is None or mask.shape != rows.ids.shape:
+            continue
+        pads, last = rows.ids[mask == 0].unique(), (mask * torch.arange(mask.size(1))).argmax(dim=1, keepdim=True)
+        if len(pads) == 1 and (rows.ids.gather(1, last) == pads).float().mean() > 0.5 and pads not in rows.labels:
+            return int(pads)
     return None
 
 

@@ -10,6 +10,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from types import CodeType, ModuleType
 from typing import Any
@@ -27,6 +28,7 @@ def _texts() -> dict[str, str]:
     return {file: "".join(linecache.getlines(file)) for file in list(METER.files)}
 
 
+@cache
 def _compiled(text: str, flags: int = 0) -> Any:
     """A notebook's cell may be no valid program. Warnings were given when it was loaded."""
     with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
@@ -34,9 +36,15 @@ def _compiled(text: str, flags: int = 0) -> Any:
     return _compiled("", flags)
 
 
+@cache  # the files are read only for the report, when no more are loaded
+def _words_in_use() -> set[str]:
+    lines = (line.partition("#")[0] for text in _texts().values() for line in text.split("\n"))
+    uses = (line for line in lines if not re.match(r"\s*(def|from|import) ", line))
+    return {word for line in uses for word in re.findall(r"\w+", line)}
+
+
 def _is_used(function: str) -> bool:
-    is_implicit = function.startswith(("<", "__init__"))
-    return is_implicit or bool(lines_matching(rf"^(?!\s*(def|from|import) ).*\b{function}\b"))
+    return function.startswith(("<", "__init__")) or function in _words_in_use()
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[CodeType, dis.Instruction]]:

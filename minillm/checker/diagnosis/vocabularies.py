@@ -83,10 +83,10 @@ def in_use(run: Run) -> list[Vocabulary]:
     return found
 
 
-def taught_ids(run: Run, vocabulary: Vocabulary) -> Counter[int]:
+def taught_ids(run: Run, found: list[Vocabulary]) -> Counter[int]:
     """Of the batches, and of a whole text that holds them. With two vocabularies, either may be the labels'."""
     scorings = [batch.scoring for batch in run.batches if batch.scoring.labels]
-    if len(in_use(run)) > 1 or not scorings or scorings[0].classes != vocabulary.room:
+    if len(found) > 1 or not scorings or scorings[0].classes != found[0].room:
         return Counter()
     ids = Counter(id for scoring in scorings for id in scoring.taught().tolist())
     lists = (each for each in run.variables.values() if isinstance(each, list) and len(each) > ids.total())

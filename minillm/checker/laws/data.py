@@ -54,7 +54,7 @@ def each_token_has_one_id_of_its_own(run: Run, model: nn.Module) -> Findings:
         if each.has_the_order_of_a_set() and vocabularies.only_weights_are_saved():
             message = f"the ids of {name} differ in each process, and only the weights are saved"
             yield Doubtful(message, place, cause="they follow the order of a set(). Sort it.")
-        if each.unknown and (ids := vocabularies.taught_ids(run, each)).total() >= FEWEST_LABELS:
+        if each.unknown and (ids := vocabularies.taught_ids(run, found)).total() >= FEWEST_LABELS:
             share = ids[each.ids[each.unknown]] / ids.total()
             message = f"{share:.0%} of the text becomes {each.unknown!r}"
             if share > 0.01 and (idle := each.idle_capitals(ids)) > 0.05:

@@ -68,9 +68,9 @@ class Aftermath:
             self.has_context.append(bool(state.any()) and not any(map(state.equal, self.earlier_states)))
             self.states.append(state)
             self.ends += [x.detach() for x in tensors_in(result)]
-        elif name == "dropout":  # in a module, the model's own laws see it
-            is_loose = (place := caller(sys._getframe(1))) is not None and place.module is None
-            self.drops |= is_loose and bool(kwargs.get("training") and kwargs.get("p"))
+        elif name == "dropout":
+            if kwargs.get("training") and kwargs.get("p") and (place := caller(sys._getframe(1))):
+                self.drops |= place.module is None  # in a module, the model's own laws see it
         elif name in FUSED_ATTENTION:
             self.has_context.append(given[1].size(-2 if "scaled" in name else 0) > 1)
         elif name == "softmax" and self.ids is not None:

@@ -1,11 +1,10 @@
 """Changes the user's code so that it enters its totals, means and best weights in the books. No line moves."""
 
 import ast
-from typing import Any
 from unittest.mock import patch
 
 from .. import guesses
-from .editing import NAME, Editor, assigned_in, parsed
+from .editing import Editor, assigned_in, passed_through
 
 _WRAPPERS = ("enumerate", "tqdm")  # they make as many rounds as their first argument
 
@@ -29,9 +28,9 @@ class Bookkeeper(Editor):
             while isinstance(items, ast.Call) and items.args and ast.unparse(items.func).endswith(_WRAPPERS):
                 holder, items = items, items.args[0]
             if holder is None:
-                node.iter = _entered("enters", items, repr(self.place(node)))
+                node.iter = passed_through("books.enters", items, repr(self.place(node)))
             elif not isinstance(items, ast.Starred):
-                holder.args[0] = _entered("enters", items, repr(self.place(node)))
+                holder.args[0] = passed_through("books.enters", items, repr(self.place(node)))
         return node
 
     visit_While = visit_For
@@ -49,7 +48,7 @@ class Bookkeeper(Editor):
             may_skip = any(isinstance(part, ast.Break | ast.Continue | ast.Return) for part in ast.walk(loop))
             around, trains = self.place(outer[-1]) if outer else None, ".backward(" in ast.unparse(loop)
             facts = name, self.place(loop), around, trains, assigned_in(loop), may_skip
-            node.value = _entered("adds", node.value, f"{name}, *{facts}")
+            node.value = passed_through("books.adds", node.value, f"{name}, *{facts}")
             self.adding.update(self.loops[-2:])
         return node
 
@@ -64,7 +63,7 @@ class Bookkeeper(Editor):
         names = tuple(ast.unparse(part) for part in ast.walk(divisor) if isinstance(part, ast.Name | ast.Attribute))
         is_reset = any(total.removesuffix(".item()") in assigned_in(branch) for branch in self.branches)
         facts = self.place(divisor), names, self.place(self.loops[-1]) if self.loops else None, is_reset
-        return _entered("divides", divisor, f"{total}, {self._period()}, *{facts}")
+        return passed_through("books.divides", divisor, f"{total}, {self._period()}, *{facts}")
 
     def _period(self) -> str | None:
         """The 100 of `if step % 100 == 0`, unless another branch stands around that one."""
@@ -77,11 +76,5 @@ class Bookkeeper(Editor):
         name, is_a_copy_on_a_gpu = ast.unparse(node.targets[0]), "cpu" in ast.unparse(node.value)
         if self.branches and guesses.BEST.fullmatch(name) and not is_a_copy_on_a_gpu:
             facts = name, self.place(node), f"{self.file}:{self.branches[-1].end_lineno}"
-            node.value = _entered("sets_aside", node.value, f"*{facts}")
+            node.value = passed_through("books.sets_aside", node.value, f"*{facts}")
         return node
-
-
-def _entered(method: str, value: ast.expr, arguments: str) -> Any:
-    call = parsed(f"{NAME}.books.{method}(None, {arguments})", value).value
-    call.args[0] = value
-    return call

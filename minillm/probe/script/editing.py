@@ -27,6 +27,13 @@ def parsed(text: str, beside: ast.AST) -> Any:
     return statement
 
 
+def passed_through(method: str, value: ast.expr, arguments: str) -> ast.expr:
+    """A call of the meter that is given the value, and returns it."""
+    call = parsed(f"{NAME}.{method}(None, {arguments})", value).value
+    call.args[0] = value
+    return call
+
+
 def assigned_in(node: ast.AST) -> tuple[str, ...]:
     names = (part for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute | ast.Subscript))
     return tuple(ast.unparse(name) for name in names if isinstance(name.ctx, ast.Store))

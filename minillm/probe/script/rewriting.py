@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from .. import guesses
 from .bookkeeping import Bookkeeper
-from .editing import NAME, Editor, parsed
+from .editing import NAME, Editor, parsed, passed_through
 from .meter import METER
 
 
@@ -72,8 +72,7 @@ class Metered(Editor):
         self.generic_visit(node)
         names = [argument.arg for argument in self.function.args.args] if self.function else []
         if self.function and node.value and (split := next(filter(guesses.SPLIT.fullmatch, names), None)):
-            call = parsed(f"{NAME}.returns(None, {self.function.name!r}, {split}, locals())", node).value
-            call.args[0], node.value = node.value, call
+            node.value = passed_through("returns", node.value, f"{self.function.name!r}, {split}, locals()")
         return node
 
 

@@ -97,7 +97,8 @@ class Scoring:
             target = (loss.args[1] if len(loss.args) > 1 else loss.kwargs["target"]).cpu()
             target = target.argmax(axis) if target.is_floating_point() else target.long()
             cells, counts = (given.select(axis, 0) // V).long(), gradient.cpu().any(dim=axis)
-            counts |= _is_sure_and_scored(loss, total, target.view_as(cells), axis)
+            if not counts.all():
+                counts |= _is_sure_and_scored(loss, total, target.view_as(cells), axis)
             self.scores_constants |= bool((counts & (cells < 0)).any())
             labels[cells[counts & (cells >= 0)]] = target.view_as(cells)[counts & (cells >= 0)]
             ignored[cells[~counts & (cells >= 0)]] = target.view_as(cells)[~counts & (cells >= 0)]

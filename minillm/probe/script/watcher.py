@@ -158,9 +158,8 @@ class Watcher(TorchFunctionMode):
             self.run.was_cut_anywhere |= not self.aftermath
             self.enough()
         if func in _INDEXING and not (self.is_armed or self.aftermath or types[1:]) and type(args[0]) is Tensor:
-            with (
-                torch._C.DisableTorchFunction()
-            ):  # a text may be encoded by millions of these; other modes can skip them
+            # A text may be encoded by millions of these, and no other mode needs to see them.
+            with torch._C.DisableTorchFunction():
                 return func(*args)
         if func in (Tensor.backward, torch.autograd.backward):
             with self.unobserved():
@@ -295,11 +294,8 @@ class Watcher(TorchFunctionMode):
 
     def _updated(self, held: set[Tensor], location: Location | None, optimizer: Optimizer | None) -> None:
         run, has_gradients = self.run, optimizer is None or any(map(_has_gradient, held))
-        rates = (
-            tuple(float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None)
-            if optimizer
-            else ()
-        )
+        groups = optimizer.param_groups if optimizer else []
+        rates = tuple(float(group["lr"]) for group in groups if group.get("lr") is not None)
         last = next((event for event in reversed(run.events) if not isinstance(event, Clip)), None)
         is_stale = has_gradients and isinstance(last, Backward) and bool(held & self.used & self.pending)
         if not (isinstance(last, Update) and last.weights != held):  # several optimizers make one step
