@@ -6,7 +6,7 @@ A deep copy would be simpler, but it is no isolation: a lambda in the copy still
 import random
 import sys
 from array import array
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -116,7 +116,7 @@ def _set_gradient(weight: Tensor, gradient: Tensor | None, trainable: bool) -> N
 
 def attribute_undos(model: nn.Module, thorough: bool) -> list[Undo]:
     """What puts back all but the tensors' values. Unless `thorough`, hooks and long collections are left out."""
-    undos: list[Undo] = []
+    undos, by_base = list[Undo](), defaultdict[type, list](list)
     for _, value in members(model):
         containers = [value]
         if isinstance(value, nn.Module):
@@ -126,17 +126,15 @@ def attribute_undos(model: nn.Module, thorough: bool) -> list[Undo]:
         elif _is_plain_object(value):
             containers.append(getattr(value, "__dict__", None))
             undos += [partial(object.__setattr__, value, *slot) for slot in _slots(value).items()]
-        undos += filter(None, (_undo_of(container, thorough) for container in containers))
-    return undos
+        for each in containers:
+            if not isinstance(each, _CONTAINERS):
+                undos += filter(None, [_undo_of(each, thorough)])
+            elif thorough or len(each) <= LONGEST_COLLECTION:
+                by_base[next(base for base in _CONTAINERS if isinstance(each, base))].append(each)
+    return [*(Contents(base, containers).put_back for base, containers in by_base.items()), *undos]
 
 
 def _undo_of(value: Any, thorough: bool) -> Undo | None:
-    if base := next((base for base in _CONTAINERS if isinstance(value, base)), None):
-        return (
-            partial(_refill, value, base, list(_items(value, base)))
-            if thorough or len(value) <= LONGEST_COLLECTION
-            else None
-        )
     if isinstance(value, torch.Generator):
         return partial(value.set_state, value.get_state())
     if type(value) is random.Random:
@@ -152,25 +150,40 @@ def _undo_of(value: Any, thorough: bool) -> Undo | None:
     return None
 
 
-def _items(container: Any, base: Any) -> Iterator[Any]:
-    """A dict's keys and values alternate."""
-    return chain.from_iterable(base.items(container)) if issubclass(base, dict) else base.__iter__(container)
+class Contents:
+    """What containers of one built-in class hold. It goes through that class, as a subclass may refuse to change."""
 
+    def __init__(self, base: Any, containers: list) -> None:
+        self.base, self.containers = base, containers
+        self.views = (base.keys, base.values) if issubclass(base, dict) else (base.__iter__,)
+        self.saved = [[list(view(each)) for each in containers] for view in self.views]
 
-def _refill(container: Any, base: Any, items: list) -> None:
-    """Through the built-in class, as a subclass may refuse to be changed."""
-    now = list(_items(container, base))
-    if len(now) == len(items) and all(map(is_, now, items, strict=True)):
-        return
-    if base is array:
-        container[:] = array(container.typecode, items)
-        return
-    base.clear(container)
-    if issubclass(base, dict):
-        for key, value in zip(items[::2], items[1::2], strict=True):
-            base.__setitem__(container, key, value)
-    else:
-        (base.update if base is set else base.extend)(container, items)
+    def _are_unchanged(self, part: slice) -> bool:
+        """No loop here is Python's: a model has hundreds of dicts, and is called a thousand times."""
+        containers, flat = self.containers[part], chain.from_iterable
+        return list(map(self.base.__len__, containers)) == list(map(len, self.saved[0][part])) and all(
+            all(map(is_, flat(map(view, containers)), flat(saved[part]), strict=True))
+            for view, saved in zip(self.views, self.saved, strict=True)
+        )
+
+    def put_back(self) -> None:
+        if self._are_unchanged(slice(None)):
+            return
+        for index, container in enumerate(self.containers):
+            if not self._are_unchanged(slice(index, index + 1)):
+                with suppress(Exception):  # one that will not be put back must not hold up the others
+                    self._refill(container, *(saved[index] for saved in self.saved))
+
+    def _refill(self, container: Any, items: list, values: list | None = None) -> None:
+        if self.base is array:
+            container[:] = array(container.typecode, items)
+            return
+        self.base.clear(container)
+        if values is None:
+            (self.base.update if self.base is set else self.base.extend)(container, items)
+        else:
+            for key, value in zip(items, values, strict=True):
+                self.base.__setitem__(container, key, value)
 
 
 def _refill_array(numbers: Any, saved: Any) -> None:

@@ -49,8 +49,11 @@ class WithoutGpu(TorchFunctionMode):
     """Reads "cuda" as "cpu"."""
 
     IDLE = ("synchronize", "set_device", "reset_peak_memory_stats", "get_device_name")  # of torch.cuda's functions
+    MOVING = frozenset([Tensor.cuda, Tensor.pin_memory, Tensor.to, torch._C._nn._parse_to, torch.device])  # need no keyword
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if not kwargs and func not in self.MOVING:
+            return func(*args)
         if func in (Tensor.cuda, Tensor.pin_memory):
             return args[0]
         keywords = {name: _on_cpu(value) for name, value in (kwargs or {}).items() if name != "pin_memory"}
