@@ -12,6 +12,7 @@ from torch import nn
 
 from ..probe.crash import Crash
 from ..report import Result
+lazy from ..probe.script.rewriting import is_the_users_code
 lazy from ..probe.script.run import Run
 lazy from .subject import Subject
 
@@ -28,9 +29,7 @@ class Verdict(Exception):
         paths = (path for path, module in model.named_modules() if module is running) if model else iter(())
         path = next(paths, None)
         module = None if running is None else f"{path} ({type(running).__name__})" if path else type(running).__name__
-        file, _, number = (self.location or ":0").rpartition(":")
-        line = linecache.getline(file, int(number)).strip() or None
-        details: dict[str, Any] = self.details | {"module": module, "line": line}
+        details: dict[str, Any] = self.details | {"module": module, "line": _text_at(self.location)}
         return Result(law, self.verdict, self.message, self.location and str(self.location), **details)
 
 
@@ -117,7 +116,20 @@ class StepLaw:
 
     def judge(self, run: Run, model: nn.Module, known: dict[str, Result]) -> Result:
         roots = (name for name in self.follows_from if name in known and known[name].verdict == "fail")
-        return _outcome(self.name, lambda: self.test(run, model), model, lambda: next(roots, None))
+        result = _outcome(self.name, lambda: self.test(run, model), model, lambda: next(roots, None))
+        return _on_the_users_line(result, run.line) if run.line else result
+
+
+def _on_the_users_line(result: Result, line: str) -> Result:
+    """A trainer's own line is of no use to those who called it."""
+    if result.location and not is_the_users_code(result.location):
+        result = replace(result, location=line, line=_text_at(line))
+    return replace(result, others=tuple(_on_the_users_line(other, line) for other in result.others))
+
+
+def _text_at(location: str | None) -> str | None:
+    file, _, number = (location or ":0").rpartition(":")
+    return linecache.getline(file, int(number)).strip() or None
 
 
 STEP_LAWS: dict[str, StepLaw] = {}

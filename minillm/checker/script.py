@@ -4,6 +4,7 @@ The script has the main thread. When enough of a training has been seen it waits
 Then its loops are ended early, so that its evaluation and sampling are seen too.
 """
 
+import gc
 import math
 import multiprocessing
 import os
@@ -12,11 +13,10 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
-from unittest.mock import patch
 
 import torch
 
@@ -40,6 +40,7 @@ from .trained import Trained, free_generate, outermost, owners_of, report_on
 
 GRACE = 2  # seconds for the script to reach a moment at which it can be halted
 AFTERWARDS = 3  # seconds that it may go on for, after its last model was checked
+PAUSE = 1  # seconds that it may take from one call of its model to the next, beyond the time of a step
 LAST_STEPS = 5  # whose time is added to that: a large model needs it to leave its loop and evaluate
 
 
@@ -53,7 +54,7 @@ class Script:
         self.error: str | None = None  # the first
         self.has_ended = False
         self.names = vars(module_for(path.resolve(), "__main__"))
-        self.stay_on_cpu = nullcontext() if torch.accelerator.is_available() else WithoutGpu()
+        self.without_gpu = WithoutGpu()
 
     def run(self) -> None:
         """A notebook carries on after an error, as its author would."""
@@ -83,6 +84,7 @@ class Script:
         return trains_another_model(self.statements, self.done)
 
     def _enough(self) -> None:
+        sys.setprofile(None)  # it slows down every thread
         with self.watcher.unobserved():
             self.is_waiting.set()
             self.may_go_on.acquire()
@@ -90,12 +92,12 @@ class Script:
 
     def supervise(self) -> NoReturn:
         try:
-            with self.stay_on_cpu:
-                while self._wait() and self._may_go_on():
-                    self.is_waiting.clear()
-                    self.watcher.deadline = math.inf  # the check itself may have outlasted it
-                    self.may_go_on.release()
-                self.watcher.deadline = 0  # it halts at its next operation
+            while self._wait() and self._may_go_on():
+                self.is_waiting.clear()
+                self.watcher.deadline = math.inf  # the check itself may have outlasted it
+                self.may_go_on.release()
+            self.watcher.deadline = 0  # it halts at its next operation
+            with self.without_gpu.if_needed():
                 outcome: Report | InputError = self._report()
         except InputError as error:
             outcome = error
@@ -112,6 +114,9 @@ class Script:
         watcher = self.watcher
         while not self.is_waiting.wait(0.02):
             now = time.monotonic()
+            if (aftermath := watcher.aftermath) and self.end < math.inf:  # a slow model's sampler is seen too
+                self.end = max(self.end, aftermath.learnt_at + PAUSE + watcher.run.seconds_a_step)
+                self.limit = max(self.limit, self.end)
             if now > self.limit:
                 watcher.deadline = 0
             is_stuck = now > watcher.deadline + GRACE > GRACE and not self._trains_again()  # busy without torch
@@ -128,7 +133,8 @@ class Script:
     def _may_go_on(self) -> bool:
         if self.has_ended or self.watcher.aftermath or not self.watcher.run.steps:
             return False
-        start, has_new_model = time.monotonic(), self._check_the_runs()
+        with self.without_gpu.if_needed():
+            start, has_new_model = time.monotonic(), self._check_the_runs()
         self.limit += time.monotonic() - start  # the limit is on the script's own time
         if self.end == math.inf and self._trains_again():
             for each in self.trainings:
@@ -182,6 +188,7 @@ def main(scratch: str, seconds: str, file: str, *arguments: str) -> None:
     script = Script(path, Path(scratch), float(seconds))
     with suppress(ImportError):
         import numpy.random  # noqa: F401 (so that it is seeded too)
+    gc.freeze()  # or each collection walks through all of torch's objects
     seed_everything(0, torch.device("cpu"))
     METER.always_teaches = True
     with ExitStack() as stack:
@@ -189,9 +196,7 @@ def main(scratch: str, seconds: str, file: str, *arguments: str) -> None:
         stack.enter_context(imports_rewritten(path.resolve().parent, Path.cwd()))
         allow_writing_only_in([Path(scratch), *cache_folders(path, Path.cwd())])
         threading.Thread(target=script.supervise, daemon=True).start()
-        for name in WithoutGpu.IDLE if isinstance(script.stay_on_cpu, WithoutGpu) else ():
-            stack.enter_context(patch.object(torch.cuda, name, lambda *_, **__: None))
-        for manager in (script.stay_on_cpu, evaluations_shortened(), script.watcher.watching()):
+        for manager in (script.without_gpu.standing_in(), evaluations_shortened(), script.watcher.watching()):
             stack.enter_context(manager)
         try:
             script.run()

@@ -13,6 +13,7 @@ from torch import nn
 from ..errors import InputError
 from ..probe import guesses
 from ..probe.adapter import Adapter
+from ..probe.script.hurry import threads_for
 from ..probe.script.invocations import Invocation
 from ..probe.script.program import Program
 from ..probe.script.replay import Replay
@@ -52,7 +53,8 @@ class Trained:
             return cls(run, model, None)
         for weight, values in run.start.items():
             weight.data = values.clone()  # as before the first update
-        report = _check_model(run, model, names)
+        with threads_for(model):
+            report = _check_model(run, model, names)
         name = report.model if len(owners) == 1 else " and ".join(dict.fromkeys(type(each).__name__ for each in owners))
         return cls(run, model, replace(report, model=name))
 
@@ -105,7 +107,7 @@ def owners_of(run: Run, built: list[nn.Module]) -> list[nn.Module]:
     return [owner for owner in owners if not any(shares[owner] < share for share in shares.values())]
 
 
-class Script(nn.Module):
+class PlainTensors(nn.Module):
     """Stands for a model that is written with plain tensors. It is called by repeating the script's operations."""
 
 
@@ -115,7 +117,7 @@ def _holder_of_loose_tensors(run: Run, owners: list[nn.Module]) -> nn.Module | N
     loose = [weight for weight in run.start if weight not in held]
     if sum(weight.numel() for weight in loose) <= sum(weight.numel() for weight in held):
         return None
-    script, paths = Script(), {id(value): path for path, value in reversed(run.variables.items())}
+    script, paths = PlainTensors(), {id(value): path for path, value in reversed(run.variables.items())}
     script.layers = nn.ModuleList(owners)
     for number, weight in enumerate(loose):
         weight.__class__ = nn.Parameter  # it stays the very tensor that the script holds

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..probe import guesses
@@ -37,9 +37,21 @@ class Steered(TorchFunctionMode):
         return result
 
 
+def _method_that_writes(module: nn.Module) -> Callable | None:
+    """`generate`, or else one of any name that takes a number of tokens and picks them in a loop."""
+    if generate := getattr(module, "generate", None):
+        return generate
+    for name, method in inspect.getmembers(type(module), inspect.isfunction):
+        uses, parameters = set(inspect.unwrap(method).__code__.co_names), list(signature_of(method).parameters)
+        picks = "range" in uses and not uses.isdisjoint({"multinomial", "argmax"})
+        if name != "forward" and picks and any(map(guesses.GENERATION["max_new_tokens"].fullmatch, parameters[2:])):
+            return getattr(module, name)
+    return None
+
+
 class Writer:
     def __init__(self, model: Subject) -> None:
-        self.model, self.function = model, model.adapter.generate or getattr(model.module, "generate", None)
+        self.model, self.function = model, model.adapter.generate or _method_that_writes(model.module)
         if not callable(self.function) or model.convention.call.source:
             raise NotChecked("needs a `generate` method, or an adapter with `generate`, that continues ids")
         self.location = first_line_of(self.function)
@@ -56,6 +68,7 @@ class Writer:
         self.head = [x for x in tensors_in(heads[-1].args) if x.dim() > 1][-1]
         self.promises_new = self.is_configured or "new" in self.names["max_new_tokens"]
         self.counts_the_prompt = False  # as a `max_length` may
+        self.repeated_the_prompt = False  # in the latest call
 
     def _name_of(self, role: str, pattern: Any) -> str:
         if self.is_configured:
@@ -90,8 +103,8 @@ class Writer:
             text = torch.atleast_2d(torch.as_tensor(text[0] if isinstance(text, tuple) else text)).to(ids.device)
         if not steering.calls or text.dim() != 2 or text.is_floating_point():
             raise NotChecked("`generate` does not return ids that come from the output layer")
-        repeats_the_prompt = len(text) == len(ids) and text[:, : ids.size(1)].equal(ids)
-        return text[:, ids.size(1) :] if repeats_the_prompt else text
+        self.repeated_the_prompt = len(text) == len(ids) and text[:, : ids.size(1)].equal(ids)
+        return text[:, ids.size(1) :] if self.repeated_the_prompt else text
 
     def _default(self, role: str) -> Any:
         name = self.names[role]

@@ -52,7 +52,8 @@ def _check_script(path: Path, arguments: list[str], seconds: float) -> Report:
 def _run_script(path: Path, arguments: list[str], seconds: float, folder: Path) -> Report | InputError:
     start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import minillm.checker.script as s"
     with TemporaryDirectory(prefix="minillm-", ignore_cleanup_errors=True) as scratch:
-        command = [sys.executable, "-P", "-c", f"{start}; s.main(*sys.argv[1:])", scratch, str(seconds), str(path)]
+        python = [sys.executable, "-P", "-Wignore:resource_tracker"]  # ending it abruptly leaves locks to be cleared
+        command = [*python, "-c", f"{start}; s.main(*sys.argv[1:])", scratch, str(seconds), str(path)]
         environment = os.environ | QUIET | {"TMPDIR": scratch}
         status = subprocess.call(
             [*command, *arguments], stdin=subprocess.DEVNULL, stdout=2, env=environment, cwd=folder

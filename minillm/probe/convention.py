@@ -173,6 +173,8 @@ def _readings(rig: Rig, call: Call, B: int, T: int, errors: list[Crash]) -> Iter
             found += [Convention(call, layout, V, B, T)] if list(tensor.shape) == sizes else []
     vocabulary = len(table) if (table := token_table(recording)) is not None else None
     found = [reading for reading in found if reading.classes == vocabulary or _holds_when_shorter(rig, reading)]
+    if any(tensor.dim() == 3 and tensor.size(-1) == vocabulary for tensor in outputs):  # of a fixed length, perhaps
+        found = [reading for reading in found if reading.classes == vocabulary or not reading.last_only]
     if not found:
         errors.append(Crash(ValueError(f"for ids of shape {(B, T)} it returns {[tuple(t.shape) for t in outputs]}")))
         return

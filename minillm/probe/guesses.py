@@ -54,6 +54,10 @@ TIE_SETTING = re.compile(r"(.*_)?(tied?|tying)(_.*)?")
 # Source code
 TYING_LINE = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"
 BATCH_AXIS, TIME_AXIS = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
+MEASUREMENT = r"\.shape\b|\.size\(|\blen\("
+SEEDS, RESUMES = r"(?i)seed|random_state|generator ?=", r"optim\w*\.load_state_dict\("
+RANDOM_SPLIT, SHUFFLE = r"(random|train_test)_split\((?!.*shuffle ?= ?False)", r"\.shuffle\((?!\w*train)"
+FIRST_PART = r"train\w*\b.*= .*\[ ?: ?[^]-]+\]"
 SAVES_WEIGHTS, SAVES_MORE = r"torch\.save\(\s*[\w.]+\.state_dict\(\)", r"dumps?\(|np\.save"
 PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+|\w+ - (last|prev)\w* >=? .+")
 TOTAL = re.compile(r"[\w.]*(loss|total|running)\w*(\.item\(\))?", re.I)
@@ -62,6 +66,9 @@ RATE = re.compile(r"(\w+_)?(lr|learning_rate)|.*\['lr'\]")
 BEST = re.compile(r"(self\.)?_?best\w*")
 TOSS = re.compile(r"[\w.]*(random|rand|uniform)\((1|0, 1)?\)(\.item\(\))?")
 TEACHING = re.compile(r"teach|taught|forc|\btfr?\b|tf_ratio", re.I)
+TRUTH = re.compile(r"true|truth|target|trg|tgt|gold|label|real|(?<![a-z])ref", re.I)
+OWN_GUESS = re.compile(r"generated|pred|argmax|top_?[1i]|hyp|(?<![a-z])out", re.I)
+EDIT_DISTANCE = re.compile(r"levenshtein|edit_?dist", re.I)
 
 # A script's variables. Each pattern must match the whole of a path, such as `data.val_set`.
 SPLIT = re.compile(r"split\w*|(data_?)?(mode|set|type)|which|phase|subset")
@@ -74,6 +81,8 @@ OF_HELD_OUT = re.compile(r"(^|[._])(val|valid|validation|dev|test|eval)(set|data
 SOURCE_MASK = re.compile(r"(src|source|enc(oder)?|memory)\w*_masks?")
 UNKNOWN_TOKEN = re.compile(r"\W*_*(unk|unknown|oov)_*\W+|UNK", re.I)
 SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]|_\w+|[A-Z]{3,}")
+WORD_EDGES = ("</w>", "Ġ", "▁", "##", "@@")  # as tokenizers mark them
+GARBLED = re.compile("â[€\x80].|Ã[\xa0-\xbf]")  # a quotation mark or an accent, read as Latin-1
 EPOCHS = re.compile(r"(.*\.)?(n|num|max|total|nb)?_?(train_)?epochs", re.I)
 
 # Values
@@ -84,6 +93,9 @@ CLEARLY = 1e-3  # a relative difference that no rounding in float32 explains
 DOUBTFUL = 1e-4  # without float64, a leak above it is not put down to rounding
 STRAYS = 0.02  # the share of a change that may reach other rows, before a layout is ruled out
 MOST_LABELS = 0.9  # the share of them that must fit a shift
+MOST_UNKNOWN, FEWEST_LABELS = 1 / 3, 500  # the share of a text that may be the unknown token; to measure that on
+SLACK = 1.3  # the factor by which a count may be off, as batches differ in size
+LEAST_READ = 0.85  # the share of a text that an epoch's slices must reach
 ONLY_TO_LOG = 1e3  # a limit for clipping that no gradient should reach
 HIGHEST_DROPOUT = 0.75
 SCALE_WITHIN, LOSS_WITHIN = 0.01, 5e-3  # of their usual values
@@ -91,6 +103,7 @@ SCALE_WITHIN, LOSS_WITHIN = 0.01, 5e-3  # of their usual values
 # Effort
 LONGEST_INPUT = 8192
 LONGEST_COLLECTION = 10_000  # a longer list, dict or array is a vocabulary or a data set
+SMALL_MODEL = 3_000_000  # weights; it is checked sooner on one thread
 LARGE_MODEL = 20_000_000  # weights; it gets fewer inputs
 CHEAP, AFFORDABLE = 0.2, 0.5  # estimated seconds a call: for a backward pass too, and for several calls
 

@@ -92,6 +92,14 @@ def aliases(model: nn.Module) -> list[list[str]]:
     return [group for group in names.values() if len(group) > 1]
 
 
+def mistyped_tie(model: nn.Module, table: Tensor) -> str | None:
+    """A name of the table such as `head_weight` or `head.weights`, beside a layer that it would fit."""
+    names = [name for name, weight in model.named_parameters(remove_duplicate=False) if weight is table]
+    odd = [name for name in names if name.rpartition(".")[2] != "weight"]
+    fits = any(type(layer) is nn.Linear and layer.weight.shape == table.shape for layer in model.modules())
+    return odd[0] if fits and 0 < len(odd) < len(names) else None
+
+
 def copies_of(model: nn.Module, table: Tensor, operations: list[Operation]) -> Iterator[str]:
     """The paths of other tensors in use that hold the same numbers as the table, perhaps transposed."""
     if table.min() == table.max():

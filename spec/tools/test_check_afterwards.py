@@ -25,6 +25,16 @@ TOP_P = (
 )
 RELOADED = "torch.save(model.state_dict(), 'm'); new = Model(11); new.load_state_dict(torch.load('m')); write(new"
 
+OWN_TABLES = """class Table(nn.Module):
+    def __init__(self, V, E):
+        super().__init__()
+        self.rows = nn.Embedding(V, E)
+
+    def forward(self, ids):
+        return self.rows(ids)
+
+class Model("""
+
 RIGHT = {
     "as it is": (),
     "greedy": (DRAW, "chances.argmax()"),
@@ -37,6 +47,11 @@ RIGHT = {
             "nn.Linear(E, V)",
             "nn.Linear(E, V)\n        self.places = nn.Embedding(99, E); self.table.weight = self.head.weight",
         ),
+        *("self.table(ids)", "self.table(ids) + self.places(torch.arange(ids.size(1)))"),
+    ),
+    "tied, with tables of its own kind": (
+        *("nn.Embedding(V, E)", "Table(V, E)", "class Model(", OWN_TABLES, "nn.Linear(E, V)"),
+        "nn.Linear(E, V)\n        self.places = Table(99, E); self.table.rows.weight = self.head.weight",
         *("self.table(ids)", "self.table(ids) + self.places(torch.arange(ids.size(1)))"),
     ),
     "top-p": (CUT, TOP_P.format("- ranked")),
@@ -146,6 +161,35 @@ def test_a_state_goes_on_into_the_text_that_follows_it(edits, laws, cli):
     assert set(findings(cli(script(*edits, text=MODEL + STATEFUL)))) == laws
 
 
+def test_a_state_that_is_made_for_a_stream_must_move_on(cli):
+    zeros = "(4, 9000)), None", "(4, 9000)), torch.zeros(1, 4, 8)"
+    dropped = "logits, state = model(text", "logits, _ = model(text"
+
+    assert "carried state" in passed(cli(script(*zeros, text=MODEL + STATEFUL)))
+    assert "labels" in passed(cli(script(*dropped, text=MODEL + STATEFUL)))  # with no state at all, that is meant
+    assert_one_finding(cli, "carried state", "warn", "self.gru(", *zeros, *dropped, text=MODEL + STATEFUL)
+
+
+def test_evaluation_too_carries_a_state_only_into_the_text_that_follows(cli):
+    scoring = """state = None
+with torch.no_grad():
+    for at in range(8000, 8900, 7):
+        logits, state = model(text[:, at : at + 7], state)
+        print(F.cross_entropy(logits.mT, text[:, at + 1 : at + 8]))
+token, memory ="""
+    edits = "token, memory =", scoring
+
+    assert "carried state" in passed(cli(script(*edits, text=MODEL + STATEFUL)))
+    assert_one_finding(cli, "carried state", "warn", "print(", *edits, "8900, 7", "8900, 40", text=MODEL + STATEFUL)
+
+
+def test_a_sampler_leaves_the_training_data_alone(cli):
+    in_place = "torch.tensor([[1]])", "text[:1, :1].clone()", "token = torch.dist", "token[:] = torch.dist"
+
+    assert "decoding" in passed(cli(script(*in_place, text=MODEL + STATEFUL)))
+    assert_one_finding(cli, "decoding", "warn", "token[:] =", *in_place, ".clone()", "", text=MODEL + STATEFUL)
+
+
 def test_a_sampler_passes_on_either_the_state_or_the_whole_text(cli):
     whole = (
         "token = torch.distributions.Categorical(logits=logits)",
@@ -247,6 +291,13 @@ def test_the_sampler_is_watched_however_slow_a_step_is(cli):
     slow = ("        optimizer.step()", "        optimizer.step(); __import__('time').sleep(2)")
 
     assert "decoding" in passed(cli(script(*slow, text=MODEL + WRITER + PERIODIC), "--time-limit=9"))
+
+
+def test_the_sampler_is_watched_however_slow_each_token_is(cli):
+    slow = "        chances =", "        __import__('time').sleep(0.9)\n        chances ="
+    late = "    write(model, 'bcd')", "    __import__('time').sleep(2); write(model, 'bcd')"
+
+    assert "decoding" in passed(cli(script(*slow, *late, text=WRITING)))
 
 
 def test_a_name_that_is_defined_nowhere_is_found_without_reaching_it(cli):

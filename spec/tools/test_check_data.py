@@ -47,6 +47,19 @@ for epoch in range(9000):
     for [rows] in torch.utils.data.DataLoader(train_set, 4, shuffle=True):
         learn(rows)
 """
+IN_ORDER = """
+windows = data.unfold(0, 33, 33)
+count = len(windows) // 4
+for epoch in range(9000):
+    for n in range(count):
+        rows = windows[4 * n : 4 * n + 4]
+        optimizer.zero_grad()
+        loss_of(rows).backward()
+        optimizer.step()
+"""
+RESUMES = "valid_loader =", "if len(sys.argv) > 1: optimizer.load_state_dict(torch.load('last.pt'))\nvalid_loader ="
+LINES = "train_lines = [text[n : n + 40] + %r for n in range(0, 4000, 40)]\nletters ="
+MARKED = "to_letter =", "tokens = {id: letter + '</w>' * (id > 30) for letter, id in to_id.items()}\nto_letter ="
 SAMPLED = "DataLoader(train_set, 4, sampler=torch.utils.data.SubsetRandomSampler(range({})))"
 OWN = "import types\nval_set = types.SimpleNamespace(ids={c: n for n, c in enumerate(letters[%d:], 1)})\nmodel = "
 UNKNOWN = (
@@ -69,6 +82,14 @@ RIGHT = {
         *(SLICES, "self.gru, self.head =", "self.places = nn.Embedding(32, E); self.gru, self.head ="),
         *("self.table(ids)", "self.places(torch.arange(ids.size(1))) + self.table(ids)"),
     ),
+    "a seeded split that is resumed": (
+        LOADERS,
+        *RESUMES,
+        "train_set = torch",
+        "torch.manual_seed(1); train_set = torch",
+    ),
+    "lines with an accent": (LOADERS, "letters =", LINES % "é"),
+    "tokens that end a word": (SLICES, *MARKED, "(4,)", "(8,)"),
     "an equal vocabulary": (SLICES, "model = ", OWN % 0),
 }
 WRONG = {
@@ -115,6 +136,15 @@ WRONG = {
         *(SLICES, "vocabulary", "warn", "to_id =", "set(text)", "set(text) - set(r'\\n')"),
         *("for letter in text]", "for letter in text if letter in to_id]"),
     ),
+    "a split that changes on resuming": (LOADERS, "split", "warn", "random_split", *RESUMES),
+    "lines of rich text": (LOADERS, "vocabulary", "warn", "train_lines =", "letters =", LINES % "\\"),
+    "lines in another encoding": (
+        *(LOADERS, "vocabulary", "warn", "train_lines =", "letters =", LINES % "é".encode().decode("latin-1")),
+    ),
+    "tokens that end a word, and never occur": (
+        *(SLICES, "vocabulary", "warn", "tokens =", *MARKED, "(4,)", "(8,)"),
+        *("for letter in text]", "for letter in text if to_id[letter] <= 30]", "k=20_000", "k=25_000"),
+    ),
     "a frozen letter": (SLICES, "vocabulary", "warn", "self.table(", "ding(V, E)", "ding(V, E, 5)", "(4,)", "(40,)"),
 }
 
@@ -131,3 +161,11 @@ def test_a_fault_in_the_data_gets_one_finding_with_its_line(case, cli):
     loop, *finding = WRONG[case]
 
     assert_one_finding(cli, *finding, text=MODEL + TEXT + loop)
+
+
+def test_an_epoch_reaches_all_of_the_data_that_its_range_is_measured_on(cli):
+    text, unscaled = MODEL + TEXT + IN_ORDER, ("range(count)", "range(0, count, 4)", "4 * n : 4 * n", "n : n")
+
+    assert "batches" in passed(cli(script(text=text)))
+    assert "batches" in passed(cli(script("range(count)", "range(20)", text=text)))  # a number of steps
+    assert_one_finding(cli, "batches", "warn", "rows = windows[", *unscaled, text=text)

@@ -57,3 +57,27 @@ def test_a_decoder_that_tosses_a_coin_for_teacher_forcing_shows_its_labels(cli):
 @pytest.mark.parametrize("case", WRONG)
 def test_a_fault_in_the_loop_gets_its_finding_with_its_line(case, cli):
     assert_one_finding(cli, *WRONG[case], text=DECODER)
+
+
+UNNAMED = "is_taught = random.random() < ratio", "pass", "if is_taught", "if random.random() < ratio"
+
+
+@pytest.mark.parametrize("toss", [(), UNNAMED], ids=["named", "unnamed"])
+@pytest.mark.parametrize("scope", ["torch.no_grad()", "torch.enable_grad()"])
+def test_no_coin_is_tossed_in_evaluation(toss, scope, cli):
+    scoring = f"""    optimizer.step()
+    with {scope}:
+        other = torch.randint(13, (9, 4))
+        print("val loss", F.cross_entropy(model(other, other, 0)[1:].flatten(0, 1), other[1:].flatten()))
+"""
+    edits = *toss, "    optimizer.step()\n", scoring
+
+    assert "labels" in passed(cli(script(*edits, text=DECODER)))
+    assert_one_finding(cli, "scores", "warn", "random.random()", *edits, "other, 0)", "other)", text=DECODER)
+
+
+def test_a_decoder_of_a_fixed_length_is_not_judged_by_the_state_that_it_also_returns(cli):
+    edits = "range(1, len(target))", "range(1, 9)", "*target.shape, 13", "9, target.size(1), 13"
+    edits += "return logits", "return logits, state[None]", "model(source, target)[1:]", "model(source, target)[0][1:]"
+
+    assert "causal" in passed(cli(script(*edits, text=DECODER)))

@@ -183,6 +183,17 @@ def carrier(before: Batch, after: Batch) -> Operation | None:
     return first if first and (state := state_given(first.args)).any() and any(map(state.equal, ends)) else None
 
 
+def stuck_state(run: Run) -> Operation | None:
+    """A recurrent layer that gets the very same tensor in batches that follow on. New zeros may be meant."""
+    firsts = [next((op for op in batch.operations if op.name in RECURRENT), None) for batch in run.batches]
+    if len(firsts) < 3 or not all(firsts) or len(run.alignments) != len(firsts):
+        return None
+    states = [state_given(op.args) for op in firsts if op]
+    is_stuck = len({state.data_ptr() for state in states}) == 1 and not (states[0].any() or states[0].requires_grad)
+    follows = all(a.ids.shape == b.ids.shape and continues(a, b) for a, b in pairwise(run.alignments))
+    return firsts[0] if is_stuck and follows and len(run.alignments[0].ids[:, 0].unique()) > 1 else None
+
+
 def continues(before: Alignment, after: Alignment) -> bool:
     """Whether each row starts with the token that was last predicted."""
     if before.ids.shape != after.ids.shape:

@@ -81,6 +81,18 @@ def prompt_that_fills_the_context(writer: Writer) -> int | None:
     return profile.context - 1 if profile.context_is_a_limit and is_affordable and not writer.is_configured else None
 
 
+def returns_only_its_window(writer: Writer) -> bool:
+    """Whether it gives back a short text whole, but one that outgrows the context without its beginning."""
+    length = writer.model.profile.context - 1  # even if longer ones are taken, it may crop
+    if writer.is_configured or writer.model.profile.cost(length) > guesses.CHEAP:
+        return False
+    with suppress(Crash):
+        writer(writer.prompts(1), 2, _sharp)
+        if writer.repeated_the_prompt:
+            return writer(writer.prompts(1, length), 4, _sharp).size(1) > 4 and not writer.repeated_the_prompt
+    return False
+
+
 def require_separate_ends(writer: Writer) -> None:
     ids, (end, other) = writer.prompts(2), Draws(writer).tokens[:2]
 

@@ -1,15 +1,17 @@
 """Judges the means that a script reports, and the weights that it means to keep."""
 
+import ast
 import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ...probe.guesses import SLACK
 from ...probe.script.books import Mean, Snapshot, Total
+from ...probe.script.editing import assigned_in
 from ...probe.script.run import Load, Run
+from ...probe.script.texts import loops_in, training_loops
 from ...probe.script.variables import lines_matching
 from ..law import Doubtful
-
-SLACK = 1.3  # batches differ in size
 
 
 def _suits(divisor: float, total: Total, terms: float) -> bool:
@@ -51,6 +53,17 @@ def doubt_about(mean: Mean, terms: float) -> Doubtful | None:
         cause = "the count is of rows, tokens or another loader, or the losses were scaled for accumulation."
         return Doubtful(message, division.place, cause=cause)
     return None
+
+
+def means_of_all_epochs() -> Iterator[tuple[str, str]]:
+    """Lists that get each batch's loss and are never emptied, and where each epoch takes their mean."""
+    for file, epochs in training_loops():
+        for batches in loops_in(epochs):
+            later = [node for node in epochs.body if node.lineno > (batches.end_lineno or 0)]
+            for name in set(re.findall(r"([\w.]+)\.append\(\w*loss", ast.unparse(batches))):
+                if name not in assigned_in(epochs) and not re.search(rf"{name}(\.clear|\[:\])", ast.unparse(epochs)):
+                    means = (n for n in later if re.search(rf"(mean|average)\((\w+\.\w+\()?{name}\)", ast.unparse(n)))
+                    yield from ((name, f"{file}:{node.lineno}") for node in means)
 
 
 def _is_read_after(name: str, place: str) -> bool:

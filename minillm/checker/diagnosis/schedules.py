@@ -1,5 +1,6 @@
 """Compares the span that a scheduler was given with how often the script steps it."""
 
+import ast
 import re
 from collections.abc import Sized
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from dataclasses import dataclass
 from torch.optim.lr_scheduler import LRScheduler
 
 from ...probe import guesses
+from ...probe.script.editing import assigned_in
 from ...probe.script.run import Run, Update
+from ...probe.script.texts import training_loops
 from ...probe.script.variables import defined_at, lines_matching
 
 NEGLIGIBLE = 1e-3  # of the rate that a run starts with, or should reach
@@ -52,3 +55,16 @@ def in_use(run: Run) -> list[Schedule]:
     optimizers = [update.optimizer for update in run.of_kind(Update)]
     found = {value: path for path, value in reversed(run.variables.items()) if isinstance(value, LRScheduler)}
     return [Schedule(path, each, run) for each, path in found.items() if each.optimizer in optimizers]
+
+
+def rate_of_a_constant(numbers: set[str]) -> str | None:
+    """Where a training loop asks a function for its learning rate, given only `numbers` that it never changes."""
+    for file, loop in training_loops():
+        for node in ast.walk(loop):
+            match node:
+                case ast.Assign([target], ast.Call(ast.Name(name), [_, *_]) as call):
+                    given = {ast.unparse(each) for each in [*call.args, *(named.value for named in call.keywords)]}
+                    is_a_rate = guesses.RATE.fullmatch(ast.unparse(target)) and lines_matching(rf"def {name}\(")
+                    if is_a_rate and given <= numbers - set(assigned_in(loop)):
+                        return f"{file}:{node.lineno}"
+    return None

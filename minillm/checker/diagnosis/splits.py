@@ -16,6 +16,7 @@ from ...probe.operations import tensors_in
 from ...probe.script.alignment import as_ids
 from ...probe.script.program import Program
 from ...probe.script.run import Run
+from ...probe.script.variables import lines_matching
 
 MOST_TOKENS, SECONDS = 2_000_000, 0.25  # that are read of one part
 WINDOW, MOST_ROWS = 32, 50  # tokens that are searched for at once; how many such rows
@@ -157,3 +158,11 @@ def alias_of_the_training_data(run: Run) -> str | None:
     training = {id(data) for path, data in named.items() if _fits(path, guesses.TRAINING_DATA)}
     aliases = (path for path, data in named.items() if _fits(path, guesses.HELD_OUT) and id(data) in training)
     return next((path for path in aliases if not isinstance(named[path], str | tuple)), None)
+
+
+def unseeded_split() -> str | None:
+    """In a script that can resume. The checker seeds every run, so only the text shows this."""
+    if lines_matching(guesses.SEEDS) or not lines_matching(guesses.RESUMES):
+        return None
+    shuffles = (place for place in lines_matching(guesses.SHUFFLE) if lines_matching(guesses.FIRST_PART, after=place))
+    return next(iter(lines_matching(guesses.RANDOM_SPLIT)), None) or next(shuffles, None)

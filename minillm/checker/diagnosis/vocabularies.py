@@ -15,7 +15,7 @@ from ...probe.script.run import Run
 from ...probe.script.variables import lines_matching
 
 FEWEST_TOKENS, SPECIALS = 8, 5  # in a vocabulary; by which its size may differ from the model's
-LONG_TEXT = 10_000  # characters
+LONG_TEXT, FEWEST_LINES = 10_000, 20  # characters; to judge a text by
 
 
 @dataclass(frozen=True)
@@ -142,4 +142,28 @@ def frozen_token(run: Run) -> Operation | None:
         ids, pad = lookup.args[0], lookup.kwargs.get("padding_idx")
         if pad is not None and ids.dim() == 2 and is_inside(ids, pad) and is_inside(ids.T, pad):
             return lookup
+    return None
+
+
+def leftovers(run: Run) -> Iterator[tuple[str, str]]:
+    """Texts for training that still show the format of their file, and how."""
+    for path, text in run.variables.items():
+        lines = text[:LONG_TEXT].split("\n") if isinstance(text, str) else text[:500] if type(text) is list else []
+        if "train" in path.lower() and len(lines) >= FEWEST_LINES and all(isinstance(line, str) for line in lines):
+            if sum(line.endswith("\\") for line in lines) > len(lines) / 2:
+                yield path, "ends its lines with a backslash, as a file in rich text does"
+            elif len(garbled := guesses.GARBLED.findall("".join(lines))) > 2:
+                yield path, f"holds {garbled[0]!r}, which is UTF-8 read in another encoding"
+
+
+def idle_marker(run: Run) -> tuple[str, str] | None:
+    """A vocabulary, and the mark for a word's edge that many of its tokens have, if no batch holds one of those."""
+    scorings = [batch.scoring for batch in run.batches if batch.scoring.labels]
+    taught = [id for scoring in scorings for id in scoring.taught().tolist()]
+    inverses = ((path, {id: token for token, id in ids.items()}) for path, ids in _numberings(run))
+    for path, tokens in [*inverses, *_dicts(run, int, str)] if len(taught) >= guesses.FEWEST_LABELS else ():
+        for marker in guesses.WORD_EDGES if len(tokens) == scorings[0].classes else ():
+            marked = {id for id, token in tokens.items() if marker in token}
+            if len(marked) > max(SPECIALS, len(tokens) / 10) and marked.isdisjoint(taught):
+                return path, marker
     return None

@@ -1,21 +1,25 @@
 """What a script's data must be. Names say which is which, so these laws only warn."""
 
+from itertools import islice
+
 from torch import nn
 
+from ...probe.guesses import FEWEST_LABELS, MOST_UNKNOWN
 from ...probe.script.run import Run
 from ...probe.script.variables import defined_at
-from ..diagnosis import reading, splits, vocabularies
+from ..diagnosis import evaluation, splits, vocabularies
 from ..law import Doubtful, Findings, NotChecked, step_law
-
-FEWEST_LABELS, MOST_UNKNOWN = 500, 1 / 3
 
 
 @step_law("split")
-def held_out_text_is_not_trained_on(run: Run, model: nn.Module) -> str:
+def held_out_text_is_not_trained_on(run: Run, model: nn.Module) -> Findings:
     """Its loss is the only sign of memorising. On text that was trained on, that loss falls for ever."""
+    if place := splits.unseeded_split():
+        message = "a run that resumes draws another split, and holds out what the run before trained on"
+        yield Doubtful(message, place, cause="no seed is set.")
     if place := splits.score_of_a_training_batch(run):
         raise Doubtful("this score is of the very batches that were trained on", place)
-    if place := reading.score_printed_twice():
+    if place := evaluation.score_printed_twice():
         raise Doubtful("the training score is printed again, as the held-out one", place)
     if alias := splits.alias_of_the_training_data(run):
         raise Doubtful(f"`{alias}` is the training data itself", defined_at(alias))
@@ -42,6 +46,12 @@ def each_token_has_one_id_of_its_own(run: Run, model: nn.Module) -> Findings:
     if frozen := vocabularies.frozen_token(run):
         message = f"padding_idx keeps the vector of token {frozen.kwargs['padding_idx']} at zero, but texts hold it"
         yield Doubtful(message, frozen.location, cause="no id is set aside for padding.")
+    for name, sign in islice(vocabularies.leftovers(run), 1):
+        yield Doubtful(f"`{name}` {sign}, and the model learns to write that", defined_at(name))
+    if idle_marker := vocabularies.idle_marker(run):
+        name, marker = idle_marker
+        cause = "the tokens were learnt with that mark, but the text is encoded without it."
+        yield Doubtful(f"the tokens of `{name}` that hold {marker!r} never occur", defined_at(name), cause=cause)
     if not (found := vocabularies.in_use(run)):
         raise NotChecked("no dict from tokens to ids was found")
     for each in found:

@@ -3,7 +3,7 @@
 from torch import nn
 
 from ...probe.script.run import Run
-from ..diagnosis import decoding, ending, reading
+from ..diagnosis import decoding, ending, names
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
 
 MOST_NAMES = 3  # that are reported
@@ -17,6 +17,9 @@ def the_token_that_the_model_is_sure_of_is_its_next_input(run: Run, model: nn.Mo
         raise Broken("when the model is sure of a token, the filter leaves none", emptied.softmax, cause=cause)
     if not (loops := decoding.loops_in(run)):
         raise NotChecked("no loop was seen that feeds the model its own tokens")
+    if run.overwrite:
+        cause = "the prompt is a slice, which shares its memory. Use clone()."
+        yield Doubtful("the sampler writes its tokens into the training data", run.overwrite, cause=cause)
     yield from {doubt.message: doubt for loop in loops for doubt in decoding.doubts_about(loop, run)}.values()
     for loop in loops:
         first, place = loop.first, loop.first.pick or loop.first.site
@@ -42,7 +45,7 @@ def the_token_that_the_model_is_sure_of_is_its_next_input(run: Run, model: nn.Mo
 @step_law("ending")
 def what_follows_the_training_runs_too(run: Run, model: nn.Module) -> Findings:
     """Such an error comes hours later, often before anything is saved. Only a warning: the loops were cut short."""
-    for name, place in list(reading.undefined_names())[:MOST_NAMES]:
+    for name, place in list(names.undefined_names())[:MOST_NAMES]:
         yield Doubtful(f"`{name}` is defined nowhere, so this line raises a NameError when it runs", place)
     for error in filter(ending.is_the_scripts_own, run.later_errors):
         raise Doubtful(f"after its first steps, the script {ending.told(error)}", ending.place_of(error))

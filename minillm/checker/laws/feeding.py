@@ -6,7 +6,7 @@ from torch import nn
 
 from ...probe.script.run import Run
 from ...probe.script.variables import defined_at
-from ..diagnosis import batches, splits
+from ..diagnosis import batches, coverage, evaluation, splits
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 
@@ -16,6 +16,10 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findi
     if batches.ends_short(run.loader):
         message = "the data set's last item has another shape, so a batch that holds it will raise an error"
         yield Doubtful(message, defined_at("__len__"), cause="__len__ counts windows that run past the text's end.")
+    if short := coverage.short_epoch(run):
+        cut, share = short
+        message = f"this loop's slices reach only the first {share:.0%} of the data that they are cut from"
+        yield Doubtful(message, cut.location, cause="its range ends too soon, or counts batches and not places.")
     seen = [(batch, batch.alignment.ids) for batch in run.batches if batch.alignment]
     if not seen or len(run.readings.trained) < 2 or min(seen[0][1].shape) < 3:
         raise NotChecked("too few rows were seen")
@@ -42,14 +46,20 @@ def the_mask_of_the_sources_is_used(run: Run, model: nn.Module) -> str:
 
 
 @step_law("carried state", follows_from=("labels",))
-def a_state_is_carried_only_into_the_text_that_follows(run: Run, model: nn.Module) -> str:
+def a_state_is_carried_only_into_the_text_that_follows(run: Run, model: nn.Module) -> Findings:
     """Otherwise a row starts with the memory of another passage, or of the very tokens that it is to predict."""
+    cause = "the windows are shuffled, overlap or skip a token. Start each from zeros, or cut the text into B rows."
+    if scored := evaluation.misplaced_state(run):
+        message = "in evaluation, the state is carried into a batch whose rows do not continue the last"
+        yield Doubtful(message, scored.location, cause=cause)
+    if stuck := batches.stuck_state(run):
+        message = "each row continues the batch before, but every batch starts from one and the same state"
+        raise Doubtful(message, stuck.location, cause="the state that the model returns is dropped.")
     pairs = ((a, b, batches.carrier(a, b)) for a, b in pairwise(run.batches))
     carried = [(a.alignment, b.alignment, layer) for a, b, layer in pairs if layer and a.alignment and b.alignment]
     if len(carried) < 2:
         raise NotChecked("no state is carried from batch to batch")
     if not any(batches.continues(before, after) for before, after, _ in carried):
         message = "the state is carried into a batch whose rows do not continue those of the batch before"
-        cause = "the windows are shuffled, overlap or skip a token. Start each from zeros, or cut the text into B rows."
         raise Doubtful(message, carried[0][2].location, cause=cause)
     return "each row goes on where it stopped"

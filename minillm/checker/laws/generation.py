@@ -3,14 +3,17 @@
 from ...probe.crash import Crash
 from ..anatomy import Anatomy
 from ..diagnosis import generation
-from ..law import Broken, Doubtful, NotChecked, law
+from ..law import Broken, Doubtful, Findings, NotChecked, law
 from ..subject import Subject
 
 
 @law("generation", follows_from=("causal", "rows", "prefix", "cache", "logits", "finite", "shapes"))
-def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject) -> str:
+def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject) -> Findings:
     """Any token looks plausible in an untrained model's text, and a trained one merely seems a little worse."""
     writer = generation.writer_of(model)
+    if generation.returns_only_its_window(writer):
+        cause = "the text itself is cropped, and not a copy for the model."
+        yield Doubtful("past the context, `generate` loses the beginning of its text", writer.location, cause=cause)
     generation.require_best_tokens(writer, writer.prompts(writer.rows), 4)
     if prompt := generation.prompt_that_fills_the_context(writer):
         try:

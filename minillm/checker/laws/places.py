@@ -32,9 +32,11 @@ def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) ->
             raise Broken(message, places.first_unsteady(anatomy, attention).location, cause=cause)
     if anatomy.steady == among_the_ids and all(by_distance(a).nan_to_num().abs().max() < noise for a in anatomy.steady):
         cause = "positions are left out, are all the same, or run along another axis, such as the heads."
-        raise Doubtful(
-            "no attention can tell one position from another", among_the_ids[0].softmax.location, cause=cause
-        )
+        place = among_the_ids[0].softmax.location
+        doubt = Doubtful("no attention can tell one position from another", place, cause=cause)
+        if not among_the_ids[0].weights.isfinite().all():
+            raise doubt
+        yield doubt  # whether or not there is a mask
     return "scores depend only on distance" if anatomy.steady else "they are in attention's input"
 
 

@@ -3,20 +3,33 @@
 from torch import nn
 
 from ...probe.script.run import Run
-from ..diagnosis import reading, records
+from ..diagnosis import evaluation, names, records
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 
 @step_law("averages")
 def a_total_of_losses_is_divided_by_their_number(run: Run, model: nn.Module) -> Findings:
     """A wrong mean falls as the right one does, but cannot be compared with ln V, or with another run's."""
-    for name, place in reading.means_of_all_epochs():
+    for name, place in records.means_of_all_epochs():
         yield Doubtful(f"this is the mean of all epochs so far, as `{name}` is never emptied", place)
     doubts = [records.doubt_about(mean, n) for mean in run.books.means if (n := records.terms_in_a_whole_run(mean))]
     if not doubts:
         raise NotChecked("no mean of several losses was seen")
     yield from {doubt.location: doubt for doubt in doubts if doubt}.values()
     return "each that was seen is"
+
+
+@step_law("scores")
+def a_score_is_of_the_models_own_answers_against_the_true_ones(run: Run, model: nn.Module) -> Findings:
+    """Otherwise it flatters the model, or changes from one evaluation of the same weights to the next."""
+    if place := evaluation.toss_for_teacher_forcing(run):
+        cause = "the ratio for teacher forcing is not set to 0 there."
+        yield Doubtful("in evaluation, a coin decides whether the decoder is told the answer", place, cause=cause)
+    if not (rates := dict(evaluation.error_rates())):
+        raise NotChecked("no error rate was found")
+    for place in filter(rates.get, rates):
+        yield Doubtful("the edit distance is divided by the length of the prediction, not of the reference", place)
+    return "each error rate is divided by the length of its reference"
 
 
 @step_law("snapshots")
@@ -36,7 +49,7 @@ def weights_that_are_set_aside_stay_as_they_were(run: Run, model: nn.Module) -> 
 @step_law("settings")
 def a_setting_is_read_somewhere(run: Run, model: nn.Module) -> Findings:
     """Otherwise a run is not the one that its settings record, and tuning them changes nothing."""
-    if not (found := list(reading.settings())):
+    if not (found := list(names.settings())):
         raise NotChecked("the script has no global batch size, learning rate, dropout or weight decay")
     for name, place, is_read in found:
         if not is_read:

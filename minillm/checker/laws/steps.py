@@ -7,7 +7,7 @@ from torch import nn
 
 from ...probe import guesses
 from ...probe.script.run import Backward, Clip, Run, Update
-from ..diagnosis import reading, schedules, weights
+from ..diagnosis import names, schedules, weights
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
 
 
@@ -60,7 +60,7 @@ def the_optimizer_holds_every_weight(run: Run, model: nn.Module) -> Findings:
 def each_layer_starts_from_numbers_of_its_own(run: Run, model: nn.Module) -> str:
     """Copies may be meant, as in nn.TransformerEncoder. A seed in a constructor makes them by accident."""
     starts = Counter(tuple(x.flatten()[:16].tolist()) for x in run.start.values() if x.dim() > 1)
-    if any(count > 1 and len(set(x)) > 8 for x, count in starts.items()) and (place := reading.seed_in_a_layer()):
+    if any(count > 1 and len(set(x)) > 8 for x, count in starts.items()) and (place := names.seed_in_a_layer()):
         raise Doubtful("several layers start with the same weights", place, cause="each sets the seed as it is built.")
     raise NotChecked("no layers were built from one seed")
 
@@ -87,7 +87,7 @@ def a_scheduler_is_stepped_in_the_unit_that_it_was_given(run: Run, model: nn.Mod
     """It counts its calls, and cannot know whether they are batches or epochs. Only warnings: names decide."""
     if len({update.rates for update in run.of_kind(Update)}) == 1:
         numbers = {name for name, value in run.variables.items() if type(value) in (int, float)}
-        if place := reading.rate_of_a_constant(numbers):
+        if place := schedules.rate_of_a_constant(numbers):
             cause = "the function is given a constant, and not the number of the step."
             raise Doubtful("the schedule gives the same learning rate at every step", place, cause=cause)
     if not (found := schedules.in_use(run)) or run.steps < 3:

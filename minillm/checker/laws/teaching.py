@@ -3,7 +3,7 @@
 from torch import nn
 
 from ...probe.script.run import Backward, Run
-from ..diagnosis import batches, unrolling
+from ..diagnosis import batches, evaluation, unrolling
 from ..diagnosis.labels import CAUSES
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
 
@@ -58,6 +58,9 @@ def each_label_is_the_next_input(run: Run, model: nn.Module) -> Findings:
         if (end := batches.lost_ending(right)) is not None:
             message = f"the longest texts of each batch lose their last token, {end}"
             yield Doubtful(message, place, cause="the last column is cut from the labels too.")
+        if scored := evaluation.unshifted(run):
+            cause = "the labels are shifted in training, but not here."
+            yield Doubtful("in evaluation, each position's label is its own input", scored.location, cause=cause)
         return "they are shifted once"
     if aligned:
         raise batches.mislabelled(*aligned[0])
@@ -90,6 +93,10 @@ def padding_carries_no_loss(run: Run, model: nn.Module) -> str:
         raise Doubtful(
             f"the end token, {token}, is never taught, so the model will not stop", loss.location, cause=cause
         )
+    if found := evaluation.scored_padding(run):
+        scored, pad = found
+        message = f"padding, id {pad}, is ignored in training but counts in evaluation"
+        raise Doubtful(message, scored.location, cause=f"this loss lacks ignore_index={pad}.")
     return "none is scored"
 
 

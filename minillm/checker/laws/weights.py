@@ -76,6 +76,9 @@ def a_tie_is_one_parameter_and_not_a_copy(model: Subject) -> str:
         if step.name in ("detach", "data"):
             raise explain.detached_tie(model, step, name)
         return f"the output layer uses {name} itself"
+    if alias := weights.mistyped_tie(model.module, table):
+        message = f"{alias} is a second name for the embedding, but the output layer keeps a matrix of its own"
+        raise Doubtful(message, weights.defined_at(model.module, alias), cause="the tie is mistyped.")
     if setting := weights.asks_for_a_tie(model.module):
         raise Doubtful(f"{setting} is set, but the output layer does not use {name}", weights.tied_at(model.module))
     raise NotChecked("nothing is tied")

@@ -4,6 +4,7 @@ The output layer is made to name a known token. Whether that token comes back as
 """
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +24,7 @@ from .run import Draw, Prediction, Run, has_dropout
 from .scoring import UNSCORED
 
 BEST, RUNNERS_UP, REST = 12.0, [4.0, 3.0, 2.0], (-40.0, -50.0)  # logits; no two are equal, so a filter shows
+CALLS_A_SITE = 16  # that are worth waiting for
 PICKS = {"multinomial", "argmax", "max", "topk", "sort", "argsort"}
 # With the place and the name of the argument for the chances.
 DRAWS = [("random", "choice", 1, ""), ("random", "choices", 1, "weights")]
@@ -38,8 +40,12 @@ class Aftermath:
         self.tokens = [id for id, _ in Counter(id for ids in inner for id in ids.tolist()).most_common(8)]
         self.weights = batches[-1].head_and_tables() if batches else []
         self.classes = batches[-1].scoring.classes if batches else 0
+        ends = [batches[-1].scoring.heads[-1], *batches[-1].lookups] if self.weights else []
+        self.users = {op.module for op in ends if op.module and set(self.weights) & set(map(base_of, op.inputs))}
+        self.texts = {base_of(ids) for each in run.alignments for ids in each.read if _is_a_small_part(ids)}
         self.twins: dict[Tensor, tuple[nn.Module, bool]] = {}
         self.modules_seen = 0
+        self.calls, self.learnt_at = Counter[Location | None](), 0.0  # by site; the time of the last that told anything
         self.states: list[Tensor] = []  # that recurrent layers were given
         self.ends: list[Tensor] = []  # and that they returned
         self._await_a_call()
@@ -58,6 +64,8 @@ class Aftermath:
         given, last = list(tensors_in((args, kwargs))), self.run.predictions[-1] if self.run.predictions else None
         if last and last.unread is not None and any(x is last.unread for x in given):
             last.unread = None
+        if last and name == "setitem" and base_of(args[0]) in self.texts:
+            self.run.overwrite = caller(sys._getframe(1))
         if name in PROJECTIONS and result.shape[-1:] == (self.classes,) and (model := self._owner(given, True)):
             return self._predict(model, result)
         if name == "one_hot" or (name == "embedding" and self._owner(given[1:], False)):
@@ -92,8 +100,8 @@ class Aftermath:
         if not holders:
             return {}
         # A tied weight is also held by its embedding alone, which is like every other embedding.
-        models = [module for module in holders if not isinstance(module, nn.Embedding | nn.Linear)]
-        holder = min(models or holders, key=lambda module: len(list(module.modules())))
+        models = [module for module in holders if self.users and self.users <= set(module.modules())]
+        holder = (min if models else max)(models or holders, key=lambda module: len(list(module.modules())))
         paths = {path: w is self.weights[0] for path, w in holder.named_parameters() if w in set(self.weights)}
         alike = (module for module in self.built if type(module) is type(holder))
         return {w: (module, paths[path]) for module in alike for path, w in module.named_parameters() if path in paths}
@@ -119,6 +127,8 @@ class Aftermath:
         goes_on = any(state.any() and state.equal(end) for state in self.states for end in self.earlier_ends)
         facts = site, is_random, forgets, goes_on, stranger
         self.run.predictions.append(Prediction(ids, best, decoy, *facts, logits.grad_fn))
+        self.calls[site] += 1
+        self.learnt_at = time.monotonic() if self.calls[site] <= CALLS_A_SITE else self.learnt_at
         self._await_a_call()
         METER.work += 1
         return logits
@@ -142,6 +152,11 @@ class Aftermath:
                     last.draw, last.pick = _draw(torch.as_tensor(chances), frame), caller(frame)
                 elif chances is None and last.pick and len(choices) > 1 and last.best in choices:
                     last.draw, last.pick = Draw(None, None, None, None, is_even=True), caller(frame)
+
+
+def _is_a_small_part(ids: Tensor) -> bool:
+    """Of a whole text, unlike a view of a buffer that is filled for each batch."""
+    return base_of(ids).numel() > 10 * ids.numel()
 
 
 def _steered(logits: Tensor, best: int, runners_up: list[int], decoy: int) -> Tensor:

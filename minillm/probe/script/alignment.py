@@ -49,6 +49,15 @@ class Alignment:
         return self.labels.gather(1, places).flatten()
 
 
+def best_of(ways: list[Alignment]) -> Alignment | None:
+    """The one under which the labels are the ids, moved by some number of places."""
+    for shift in (1, 0, 2, -1):
+        best = max(ways, key=lambda alignment: alignment.share(shift), default=None)
+        if best and best.fits(shift):
+            return best
+    return None
+
+
 def trailing_runs(rows: Tensor) -> Tensor:
     """Where a row's last id has begun to repeat to its end, if it stands there at least twice."""
     is_last = (rows == rows[:, -1:]).flip(1).cumprod(dim=1).flip(1).bool()
@@ -94,14 +103,14 @@ def alignments(scoring: Scoring, operations: list[Operation], invocations: list[
             ids, labels, ignored = (_side_by_side(steps) for steps in (read, scoring.labels, scoring.ignored))
             yield Alignment(ids, labels, ignored, read)
         elif len(read) == len(scoring.heads) == 1:
-            yield from _of_one_head(read[0], scoring.labels[0], scoring.ignored[0])
+            yield from of_one_head(read[0], scoring.labels[0], scoring.ignored[0])
 
 
 def _side_by_side(steps: list[Tensor]) -> Tensor:
     return torch.stack([step.cpu().flatten() for step in steps], dim=1)
 
 
-def _of_one_head(read: Tensor, labels: Tensor, ignored: Tensor) -> Iterator[Alignment]:
+def of_one_head(read: Tensor, labels: Tensor, ignored: Tensor) -> Iterator[Alignment]:
     ids = torch.atleast_2d(read.cpu() if read.dim() < 3 else read.cpu().squeeze())
     for is_turned in (False, True) if ids.dim() == 2 else ():
         shape = ids.shape[::-1] if is_turned else ids.shape

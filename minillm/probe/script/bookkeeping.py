@@ -4,7 +4,7 @@ import ast
 from unittest.mock import patch
 
 from .. import guesses
-from .editing import Editor, assigned_in, passed_through
+from .editing import Editor, assigned_in, may_skip, passed_through
 
 _WRAPPERS = ("enumerate", "tqdm")  # they make as many rounds as their first argument
 
@@ -23,7 +23,7 @@ class Bookkeeper(Editor):
     def visit_For(self, node: ast.For | ast.While) -> ast.AST:
         with patch.multiple(self, loops=[*self.loops, node], branches=[]):
             self.generic_visit(node)
-        if isinstance(node, ast.For) and node in self.adding:
+        if isinstance(node, ast.For) and (node in self.adding or ".backward(" in ast.unparse(node)):
             holder, items = None, node.iter
             while isinstance(items, ast.Call) and items.args and ast.unparse(items.func).endswith(_WRAPPERS):
                 holder, items = items, items.args[0]
@@ -45,9 +45,8 @@ class Bookkeeper(Editor):
             node.value = self._divisor(node.value, name)
         elif isinstance(node.op, ast.Add) and guesses.TOTAL.fullmatch(name) and self.loops and not self.branches:
             *outer, loop = self.loops
-            may_skip = any(isinstance(part, ast.Break | ast.Continue | ast.Return) for part in ast.walk(loop))
             around, trains = self.place(outer[-1]) if outer else None, ".backward(" in ast.unparse(loop)
-            facts = name, self.place(loop), around, trains, assigned_in(loop), may_skip
+            facts = name, self.place(loop), around, trains, assigned_in(loop), may_skip(loop)
             node.value = passed_through("books.adds", node.value, f"{name}, *{facts}")
             self.adding.update(self.loops[-2:])
         return node

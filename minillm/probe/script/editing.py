@@ -37,3 +37,7 @@ def passed_through(method: str, value: ast.expr, arguments: str) -> ast.expr:
 def assigned_in(node: ast.AST) -> tuple[str, ...]:
     names = (part for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute | ast.Subscript))
     return tuple(ast.unparse(name) for name in names if isinstance(name.ctx, ast.Store))
+
+
+def may_skip(loop: ast.AST) -> bool:
+    return any(isinstance(part, ast.Break | ast.Continue | ast.Return) for part in ast.walk(loop))

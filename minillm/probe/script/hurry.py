@@ -1,9 +1,9 @@
-"""Gets a script to its training sooner, and on a machine without a GPU."""
+"""Gets a script to its training and its report sooner, and on a machine without a GPU."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ..guesses import SMALL_MODEL
 from ..operations import tensors_in
 from .meter import METER
 
@@ -45,20 +46,52 @@ def evaluations_shortened() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def threads_for(model: nn.Module) -> Iterator[None]:
+    """The checker's pool of threads is a second one beside the script's, so OpenMP lets both sleep between operations.
+
+    For a small model, waking them takes longer than the work.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if sum(weight.numel() for weight in model.parameters()) < SMALL_MODEL else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 class WithoutGpu(TorchFunctionMode):
     """Reads "cuda" as "cpu"."""
 
     IDLE = ("synchronize", "set_device", "reset_peak_memory_stats", "get_device_name")  # of torch.cuda's functions
-    MOVING = frozenset([Tensor.cuda, Tensor.pin_memory, Tensor.to, torch._C._nn._parse_to, torch.device])  # need no keyword
+    # Any other function takes a device only as a keyword.
+    MOVING = frozenset([Tensor.cuda, Tensor.pin_memory, Tensor.to, torch._C._nn._parse_to, torch.device])
+
+    has_acted = False
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if not kwargs and func not in self.MOVING:
             return func(*args)
         if func in (Tensor.cuda, Tensor.pin_memory):
+            self.has_acted = True
             return args[0]
-        keywords = {name: _on_cpu(value) for name, value in (kwargs or {}).items() if name != "pin_memory"}
-        return func(*map(_on_cpu, args), **keywords)
+        keywords = {name: self._on_cpu(value) for name, value in (kwargs or {}).items() if name != "pin_memory"}
+        return func(*map(self._on_cpu, args), **keywords)
 
+    def _on_cpu(self, value: Any) -> Any:
+        names_a_gpu = isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps"))
+        self.has_acted |= names_a_gpu
+        return "cpu" if names_a_gpu else value
 
-def _on_cpu(value: Any) -> Any:
-    return "cpu" if isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps")) else value
+    def if_needed(self) -> AbstractContextManager:
+        """For the checker's thousand calls, each of which a mode makes slower."""
+        return self if self.has_acted else nullcontext()
+
+    @contextmanager
+    def standing_in(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if not torch.accelerator.is_available():
+                for name in self.IDLE:
+                    stack.enter_context(patch.object(torch.cuda, name, lambda *_, **__: None))
+                stack.enter_context(self)
+            yield

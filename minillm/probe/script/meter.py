@@ -2,8 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from threading import current_thread, main_thread
 from typing import Any
+
+import torch
 
 from .books import Books
 
@@ -18,8 +22,10 @@ class Meter:
     allowance: float = float("inf")
     trained_at: int = 0  # the work at the latest backward pass
     is_resting: Callable[[], bool] = bool  # whether the trained model's dropout is off
+    is_watching: Callable[[], bool] = bool  # a training, or what follows one
     rested_after: int = 0  # no branch is forced until a later pass than this: it might switch dropout back on
     always_teaches: bool = False
+    toss: str | None = None  # the place of one for teacher forcing, since the latest backward pass
     granted: Counter = field(default_factory=Counter)
     files: dict[str, None] = field(default_factory=dict)  # the user's, and their notebook's cells, in order
     books: Books = field(default_factory=Books)  # those of the training that is being watched
@@ -45,6 +51,17 @@ class Meter:
     def _grant(self, wish: object, times: int = 1) -> bool:
         self.granted[wish] += 1
         return self.granted[wish] <= times
+
+    def unwatched(self) -> Any:
+        """A text may be encoded by millions of tiny operations, each five times slower under a mode."""
+        may_hide = current_thread() is main_thread() and not self.is_watching()
+        return torch._C.DisableTorchFunction() if may_hide else nullcontext()
+
+    def tosses(self, chance: Any, place: str) -> Any:
+        """The checker, in its own thread, calls the model too."""
+        if isinstance(chance, float) and 0 < chance < 1 and current_thread() is main_thread():
+            self.toss = place
+        return chance
 
     def returns(self, batch: Any, function: str, split: Any, variables: dict[str, Any]) -> Any:
         call = f"{function}({split!r})" if isinstance(split, str) else function

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import guesses
 from ..operations import Location, caller
+from .meter import METER
 
 MOST_LOOKUPS = 5000  # that are kept
 
@@ -24,6 +25,7 @@ class Readings:
     recent: list[tuple[Tensor, Any]] = field(default_factory=list)  # ids, and the step of a backward pass for each
     trained: list[list[Tensor]] = field(default_factory=list)  # the lookups of each backward pass
     scored: list[tuple[Location | None, list[Tensor]]] = field(default_factory=list)  # and those before each print
+    toss: str | None = None  # the place of one for teacher forcing that went into such a score
 
     @property
     def are_all_alike(self) -> bool:
@@ -45,7 +47,7 @@ class Readings:
     def note_print(self, text: str, location: Location | None) -> None:
         if self.recent and guesses.HELD_OUT_SCORE.search(text):
             self.scored.append((location, [ids for ids, _ in self.recent]))
-            self.recent = []
+            self.recent, self.toss = [], self.toss or METER.toss
 
 
 def _are_positions(ids: Tensor) -> bool:

@@ -16,6 +16,8 @@ from .bookkeeping import Bookkeeper
 from .editing import NAME, Editor, parsed, passed_through
 from .meter import METER
 
+_PLAIN_CALLS = {"range", "len", "enumerate", "zip", "int", "ord", "index", "find", "get", "lower", "size"}
+
 
 def rewritten(tree: ast.Module, file: str) -> ast.Module:
     METER.files[file] = None
@@ -27,7 +29,8 @@ class Metered(Editor):
         super().__init__(file)
         self.function: ast.FunctionDef | None = None
         self.loop: tuple[str, list[str]] | None = None  # the innermost: its start, and its periodic branches
-        self.target = ""  # of the assignment that is being visited
+        self.is_filling = False  # inside a loop that only fills in a tensor
+        self.is_about_teaching = False  # the assignment or the branch that is being visited
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         with patch.multiple(self, function=node, loop=None):
@@ -37,16 +40,25 @@ class Metered(Editor):
         if self.function and self.function.name == "forward":
             return self.generic_visit(node)
         start, branches = f"_minillm_{node.lineno}", list[str]()
-        with patch.object(self, "loop", (start, branches)):
+        is_outermost_filling = not self.is_filling and _only_fills_in(node)
+        with patch.multiple(self, loop=(start, branches), is_filling=self.is_filling or is_outermost_filling):
             self.generic_visit(node)
         asks = f"{NAME}.ends({start}, {self.place(node)!r}, {tuple(branches)})"
         node.body.insert(0, parsed(f"if {NAME}.work - {start} > {NAME}.allowance and {asks}: break", node))
+        if is_outermost_filling:
+            hurried = parsed(f"with {NAME}.unwatched(): pass", node)
+            hurried.body, node = [node], hurried
         return [parsed(f"{start} = {NAME}.work", node), node]
 
     visit_While = visit_For
 
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        with patch.object(self, "is_about_teaching", self.is_about_teaching or _chooses_the_truth(node)):
+            return self.generic_visit(node)
+
     def visit_If(self, node: ast.If) -> ast.AST:
-        self.generic_visit(node)
+        with patch.object(self, "is_about_teaching", _chooses_the_truth(node)):
+            self.generic_visit(node)
         parts = node.test.values if isinstance(node.test, ast.BoolOp) else [node.test]
         periodic = [place for place, part in enumerate(parts) if guesses.PERIODIC.fullmatch(ast.unparse(part))]
         if self.loop and periodic:  # as in `step > 0 and step % 500 == 0`
@@ -57,13 +69,13 @@ class Metered(Editor):
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        with patch.object(self, "target", ast.unparse(node.targets[0])):
+        with patch.object(self, "is_about_teaching", guesses.TEACHING.search(ast.unparse(node.targets[0]))):
             return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """`random.random() < teacher_forcing_ratio`. Only a decoder that reads its labels shows how they line up."""
-        is_a_toss = isinstance(node.left, ast.Call) and guesses.TOSS.fullmatch(ast.unparse(node.left))
-        if is_a_toss and guesses.TEACHING.search(f"{self.target} {ast.unparse(node)}"):
+        if _is_a_toss(node) and (self.is_about_teaching or guesses.TEACHING.search(ast.unparse(node))):
+            node.comparators[0] = passed_through("tosses", node.comparators[0], repr(self.place(node)))
             node.left = parsed(f"0.0 if {NAME}.always_teaches else {ast.unparse(node.left)}", node).value
         return node
 
@@ -74,6 +86,27 @@ class Metered(Editor):
         if self.function and node.value and (split := next(filter(guesses.SPLIT.fullmatch, names), None)):
             node.value = passed_through("returns", node.value, f"{self.function.name!r}, {split}, locals()")
         return node
+
+
+def _only_fills_in(loop: ast.For | ast.While) -> bool:
+    """`x[i][ids[c]] = 1`, with no call that could build a tensor or run a model."""
+    parts = list(ast.walk(loop))
+    called = {ast.unparse(part.func).rpartition(".")[2] for part in parts if isinstance(part, ast.Call)}
+    fills = any(isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store) for part in parts)
+    return fills and called <= _PLAIN_CALLS and not any(isinstance(p, ast.Yield | ast.YieldFrom) for p in parts)
+
+
+def _is_a_toss(node: ast.expr) -> bool:
+    is_a_call = isinstance(node, ast.Compare) and isinstance(node.left, ast.Call)
+    return is_a_call and bool(guesses.TOSS.fullmatch(ast.unparse(node.left)))  # type: ignore[attr-defined]
+
+
+def _chooses_the_truth(node: ast.If | ast.IfExp) -> bool:
+    """`target[t] if random.random() < 0.5 else predicted`"""
+    if not (_is_a_toss(node.test) and "<" in ast.unparse(node.test)):
+        return False
+    heads, tails = (ast.unparse(part) for part in (node.body, node.orelse))  # type: ignore[arg-type]
+    return bool(guesses.TRUTH.search(heads) and guesses.OWN_GUESS.search(tails))
 
 
 def is_the_users_code(file: str) -> bool:

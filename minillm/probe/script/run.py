@@ -13,13 +13,14 @@ from torch.utils.data import DataLoader
 
 from ..crash import Crash
 from ..operations import Location, Operation, base_of
-from .alignment import Alignment
+from .alignment import Alignment, best_of
 from .books import Books
+from .evaluations import Evaluations
 from .invocations import Invocation
 from .meter import METER
 from .readings import Readings
 from .scoring import Scoring
-from .variables import variables_in
+from .variables import users_modules, variables_in
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,11 @@ class Batch:
     scoring: Scoring
     alignments: list[Alignment]
     tensors: dict[str, Tensor]  # the script's, at the backward pass
+    rounds: dict[str, int]  # that the script's loops would make, by their place
 
     @cached_property
     def alignment(self) -> Alignment | None:
-        """The one under which the labels are the ids, moved by some number of places."""
-        for shift in (1, 0, 2, -1):
-            best = max(self.alignments, key=lambda alignment: alignment.share(shift), default=None)
-            if best and best.fits(shift):
-                return best
-        return None
+        return best_of(self.alignments)
 
     @cached_property
     def lookups(self) -> list[Operation]:
@@ -147,6 +144,9 @@ class Run:
     later_errors: list[BaseException] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
     readings: Readings = field(default_factory=Readings)
+    evaluations: Evaluations = field(default_factory=Evaluations)
+    overwrite: Location | None = None  # where a sampler writes into the text that batches are cut from
+    line: str | None = None  # the innermost of the user's own, at the first backward pass
     loaders: list[DataLoader | None] = field(default_factory=list)  # the one that fed each backward pass
     scopes: list[dict[str, Any]] = field(default_factory=list)  # the variables of the user's code that trained
     loads: list[Load] = field(default_factory=list)
@@ -172,7 +172,7 @@ class Run:
     @cached_property
     def variables(self) -> dict[str, Any]:
         """By path, such as `data.val_set`."""
-        return variables_in([*self.scopes, *METER.scopes.values()])
+        return variables_in([*self.scopes, *METER.scopes.values(), users_modules()])
 
     @property
     def settled_predictions(self) -> list[Prediction]:

@@ -23,9 +23,19 @@ def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def users_line(frame: FrameType) -> str | None:
+    return next((f"{each.f_code.co_filename}:{each.f_lineno}" for each in users_frames(frame)), None)
+
+
 def scopes_from(frame: FrameType) -> list[dict[str, Any]]:
     """Globals stay live, so that what is defined later is seen too."""
     return [scope for each in users_frames(frame) for scope in (each.f_globals, dict(each.f_locals))]
+
+
+def users_modules() -> dict[str, ModuleType]:
+    """A vocabulary may stay in the file that gives the script only `encode`."""
+    modules = ((name, each) for name, each in list(sys.modules.items()) if type(each) is ModuleType)
+    return {name.rpartition(".")[2]: each for name, each in modules if vars(each).get("__file__") in METER.files}
 
 
 def tensors_from(frame: FrameType) -> dict[str, Tensor]:

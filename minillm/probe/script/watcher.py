@@ -19,13 +19,14 @@ from ..operations import Location, Recording, caller, is_torchs, tensors_in
 from ..weights import leaves_among, nodes_behind
 from .aftermath import Aftermath, draws_observed
 from .alignment import alignments
+from .gradients import Gradients
 from .invocations import Invocation
 from .meter import METER
 from .offline import GivenUp
 from .readings import prints_observed
-from .run import Backward, Batch, Clip, Load, Run, Update, has_dropout
+from .run import Backward, Batch, Load, Run, has_dropout
 from .scoring import Scoring
-from .variables import assignments_from, scopes_from, tensors_from
+from .variables import assignments_from, scopes_from, tensors_from, users_line
 
 STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can switch dropout off, so that waits for one
 STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
@@ -51,8 +52,8 @@ class Watcher(TorchFunctionMode):
         self.stack: list[tuple[FrameType, Invocation]] = []
         self.may_be_another_model = False  # the script has moved on to a further statement
         self.loader: DataLoader | None = None  # the one that gave the latest batch
-        self.scaler: torch.amp.GradScaler | None = None
         self.loaded: set[nn.Module] = set()  # from a checkpoint
+        METER.is_watching = lambda: self.is_armed or bool(self.aftermath)
         self.restart()
         self._forget()
 
@@ -60,8 +61,7 @@ class Watcher(TorchFunctionMode):
         """What follows is another model's training."""
         self.run = Run(optimizers=self.runs[-1].optimizers[-1:] if self.runs else [])
         self.runs.append(self.run)
-        self.used: set[Tensor] = set()  # weights whose gradient has served an update, and was not seen cleared since
-        self.pending: set[Tensor] = set()  # reached since the last update
+        self.gradients = Gradients(self.run)
         self.deadline, self.wants_a_batch = float("inf"), True
         self.aftermath: Aftermath | None = None
         self.numbers_kept, self.callees = 0, list[Invocation]()  # the outermost calls with dropout, of the last pass
@@ -166,6 +166,7 @@ class Watcher(TorchFunctionMode):
                 self._before_backward(next(tensors_in(args)), caller(sys._getframe(1)))
                 return func(*args, **kwargs or {})
         result = self._observed(func, types, args, kwargs)
+        self.run.evaluations.note(getattr(func, "__name__", ""), args, kwargs or {}, result)
         if func is nn.functional.embedding:
             self.run.readings.note_lookup(args[0], args[1], result)
         elif func in _LOSSES and (kwargs or {}).get("reduction") == "mean":
@@ -204,9 +205,10 @@ class Watcher(TorchFunctionMode):
             if self.stack and frame.f_code.co_name == "forward":
                 self.stack[0][1].runs_layers = True
             if frame.f_code.co_name in _CLIPPING and is_torchs(frame):
-                self._clipping(frame)
+                with self.unobserved():
+                    self.gradients.note_clipping(frame)
             elif frame.f_code.co_qualname in _SCALING:
-                self.scaler = frame.f_locals["self"] if frame.f_code.co_name == "scale" else None
+                self.gradients.scaler = frame.f_locals["self"] if frame.f_code.co_name == "scale" else None
             elif not self.stack or self.stack[-1][1].records_gradients:
                 parent = self.stack[-1][1] if self.stack else None
                 if begun := Invocation.of(frame, parent, len(self.recording.operations)):
@@ -222,18 +224,13 @@ class Watcher(TorchFunctionMode):
         ):
             self.run.scored_with_dropout += [invocation] if has_dropout(invocation.module) else []
 
-    def _clipping(self, frame: FrameType) -> None:
-        limit = frame.f_locals.get("max_norm", frame.f_locals.get("clip_value", 0))
-        with self.unobserved():
-            has_gradients = any(map(_has_gradient, self.pending))
-            self.run.events.append(Clip(caller(frame), has_gradients, float(limit), self.scaler))
-
     def _before_backward(self, loss: Tensor, location: Location | None) -> None:
         nodes = nodes_behind([loss])
         reached = leaves_among(nodes)
         METER.trained_at = METER.work = METER.work + TRAINING_WORK
         self.run.settle_predictions(nodes)
         self.run.readings.note_backward(nodes)
+        METER.toss = None
         signs = self.may_be_another_model, self.run.start and reached.isdisjoint(self.run.start)
         if all(signs) or (self.aftermath and any(signs)):  # once the watch is over, either shows a new training
             self.restart()
@@ -245,20 +242,16 @@ class Watcher(TorchFunctionMode):
                 self.run.events.append(Backward(location, call))
             return
         run, self.may_be_another_model = self.run, False
-        if self.pending and not run.optimizers and any(not w.equal(run.start[w]) for w in self.pending):
-            self._updated(set(self.pending), None, None)  # by hand
+        if self.gradients.were_applied_by_hand:
+            self._updated(None, None)
         passes = len(run.of_kind(Backward))
         run.is_complete = passes >= LONGEST_ACCUMULATION
         if run.steps >= (STEPS_WITH_DROPOUT if run.has_dropout else STEPS) or run.is_complete:
             return self.enough()
-        self.used = set(filter(_has_gradient, self.used))
-        wasted = bool(self.pending & reached) and not any(map(_has_gradient, self.pending))
+        wasted = self.gradients.note_backward(reached)
         run.loaders.append(self.loader)
-        run.scopes += scopes_from(sys._getframe()) if not passes else ()
-        for weight in reached:
-            self.pending.add(weight)
-            if weight not in run.start:
-                run.start[weight] = weight.detach().clone()
+        if not passes:
+            run.scopes, run.line = scopes_from(sys._getframe()), users_line(sys._getframe())
         led_here = [each for each in self.invocations if any(x.grad_fn in nodes for x in each.outputs)]
         for invocation in led_here:  # a method that is still running, as it trains the model itself, does not count
             invocation.parent = invocation.parent if invocation.parent and invocation.parent.has_returned else None
@@ -279,33 +272,20 @@ class Watcher(TorchFunctionMode):
         if root := self.recording.makers.get(id(loss)):
             operations, scoring = self.recording.operations, Scoring.of(root)
             ways = list(alignments(scoring, operations, led_here))
-            run.batches.append(Batch(operations, led_here, scoring, ways, tensors_from(sys._getframe())))
+            script = tensors_from(sys._getframe()), dict(run.books.lengths)
+            run.batches.append(Batch(operations, led_here, scoring, ways, *script))
             self.numbers_kept += sum(x.numel() for op in operations for x in op.outputs if x._base is None)
 
     def _stepped(self, optimizer: Optimizer) -> None:
         if self.is_busy or self.aftermath:  # it may step inside the backward pass
             return
         with self.unobserved():
-            held = {weight for group in optimizer.param_groups for weight in group["params"]}
-            self._updated(held, caller(sys._getframe(2)), optimizer)
+            self._updated(optimizer, caller(sys._getframe(2)))
         METER.work += TRAINING_WORK
         if self.run.steps > STEPS_WITH_DROPOUT:  # none of them had a backward pass
             self.enough()
 
-    def _updated(self, held: set[Tensor], location: Location | None, optimizer: Optimizer | None) -> None:
-        run, has_gradients = self.run, optimizer is None or any(map(_has_gradient, held))
-        groups = optimizer.param_groups if optimizer else []
-        rates = tuple(float(group["lr"]) for group in groups if group.get("lr") is not None)
-        last = next((event for event in reversed(run.events) if not isinstance(event, Clip)), None)
-        is_stale = has_gradients and isinstance(last, Backward) and bool(held & self.used & self.pending)
-        if not (isinstance(last, Update) and last.weights != held):  # several optimizers make one step
-            run.step_times.append(time.monotonic())
-        run.events.append(Update(location, held, has_gradients, is_stale, rates, optimizer))
-        self.used |= set(filter(_has_gradient, held))
-        self.pending -= held
-        if run.steps == 2:
+    def _updated(self, optimizer: Optimizer | None, location: Location | None) -> None:
+        self.gradients.note_update(optimizer, location)
+        if self.run.steps == 2:
             self.deadline = min(self.deadline, time.monotonic() + SECONDS)
-
-
-def _has_gradient(weight: Tensor) -> bool:
-    return weight.grad is not None and bool(weight.grad.to_dense().any())
