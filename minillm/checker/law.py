@@ -10,7 +10,8 @@ from typing import Any
 
 from torch import nn
 
-from ..probe.crash import Crash
+from ..errors import InputError, is_out_of_memory
+from ..probe.crash import Crash, one_line
 from ..report import Result
 lazy from ..probe.script.rewriting import is_the_users_code
 lazy from ..probe.script.run import Run
@@ -66,6 +67,10 @@ def _outcome(name: str, test: Callable[[], str | Findings], model: nn.Module, ro
         ending = verdict.result(name, model)
         if ending.is_a_finding and (cause := root()):
             ending = Result(name, "not checked", f"it cannot hold until {cause} does")
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, Crash | InputError) or is_out_of_memory(error):
+            raise
+        ending = Result(name, "not checked", f"minillm itself raised {one_line(error)}")  # the other laws still count
     return Result.of([ending, *found])
 
 

@@ -37,6 +37,8 @@ class Seen:
     rows: int | None = None  # of a batch
     length: int | None = None  # of every batch, if all are windows of one length
     crops_the_source: bool = False  # with the ids, as the masks of the two cannot be told apart
+    scores_only_the_end: bool = False  # each row has one label
+    takes_the_log: bool = False  # of the probabilities that the model gives
     is_replayed: bool = False  # the masks and states that the model gets are our cuttings of the script's
 
 

@@ -33,6 +33,17 @@ GENERATION = {  # the arguments of `generate`, by their names in transformers
     "eos_token_id": re.compile(r"(eos|stop|end)(_token)?(_id|_idx)?"),
     "context": re.compile(r"(context|ctx|block)(_size|_len|_length)?"),
 }
+SIZES = {
+    "heads": re.compile(r"(n|num)?_?(attn_|attention_)?heads|(n|num)_?head"),
+    "layers": re.compile(r"(n|num)_?((enc|dec)(oder)?_)?(layer|block)s?"),
+    "experts": re.compile(r"(n|num)_?experts?"),
+    "context": re.compile(r"block_size|(max_)?(context|seq|sequence)_(len|length|size)|max_len(gth)?"),
+    "tokens": re.compile(r"((src|tgt|trg)_)?vocab_size"),
+    "width": re.compile(r"d_model|d_ff|n_embe?d|(emb|embed|embedding|hidden|hid)_(dim|size)"),
+    "rows": re.compile(r"batch_size"),
+    "dropout": re.compile(r"dropout(_rate|_p|_prob)?"),
+    "rate": re.compile(r"lr|learning_rate"),
+}
 TEMPERATURE, TOP_K = re.compile(r"temperature", re.I), re.compile(r"top_?k", re.I)  # variables of a script's sampler
 NO_FORCED_TOKENS = dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "suppress_tokens"]) | {"num_beams": 1}
 USUALLY_SHIFTED, USUALLY_UNSHIFTED = ("targets", "y"), ("input_ids", "labels")
@@ -86,6 +97,7 @@ GARBLED = re.compile("â[€\x80].|Ã[\xa0-\xbf]")  # a quotation mark or an acc
 EPOCHS = re.compile(r"(.*\.)?(n|num|max|total|nb)?_?(train_)?epochs", re.I)
 
 # Values
+UNSET = 2.0**-60  # what `torch.empty` holds in a script: as good as 0, and exact in bfloat16
 BANNED = -1e3  # a logit below it is that of a token that is never allowed
 MASKED = -5_000  # a score below it is hidden: some models mask with -10,000 and not with minus infinity
 WEAK_FILL = (-5e5, -10)  # a mask's fill in this range is one that scores could overcome
@@ -96,6 +108,7 @@ MOST_LABELS = 0.9  # the share of them that must fit a shift
 MOST_UNKNOWN, FEWEST_LABELS = 1 / 3, 500  # the share of a text that may be the unknown token; to measure that on
 SLACK = 1.3  # the factor by which a count may be off, as batches differ in size
 LEAST_READ = 0.85  # the share of a text that an epoch's slices must reach
+SLOWEST_TURN = 5e-8  # radians a position, in a rotation; published models stay above it
 ONLY_TO_LOG = 1e3  # a limit for clipping that no gradient should reach
 HIGHEST_DROPOUT = 0.75
 SCALE_WITHIN, LOSS_WITHIN = 0.01, 5e-3  # of their usual values

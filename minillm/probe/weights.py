@@ -100,6 +100,11 @@ def mistyped_tie(model: nn.Module, table: Tensor) -> str | None:
     return odd[0] if fits and 0 < len(odd) < len(names) else None
 
 
+def is_a_single_recurrent_layer(module: nn.Module) -> bool:
+    """Its `dropout` does nothing, as that stands only between layers."""
+    return isinstance(module, nn.RNNBase) and module.num_layers == 1
+
+
 def copies_of(model: nn.Module, table: Tensor, operations: list[Operation]) -> Iterator[str]:
     """The paths of other tensors in use that hold the same numbers as the table, perhaps transposed."""
     if table.min() == table.max():

@@ -49,6 +49,7 @@ def script(*edits, text=MODEL + LOOP):
 
 def findings(done):
     assert done.status in (0, 1), done.err
+    assert "minillm itself" not in done.out
     return {each["law"]: each for each in json.loads(done.out)["results"] if each["verdict"] in ("fail", "warn")}
 
 

@@ -82,12 +82,7 @@ RIGHT = {
         *(SLICES, "self.gru, self.head =", "self.places = nn.Embedding(32, E); self.gru, self.head ="),
         *("self.table(ids)", "self.places(torch.arange(ids.size(1))) + self.table(ids)"),
     ),
-    "a seeded split that is resumed": (
-        LOADERS,
-        *RESUMES,
-        "train_set = torch",
-        "torch.manual_seed(1); train_set = torch",
-    ),
+    "a seeded split that is resumed": (LOADERS, *RESUMES, "model = ", "torch.manual_seed(1); model = "),
     "lines with an accent": (LOADERS, "letters =", LINES % "é"),
     "tokens that end a word": (SLICES, *MARKED, "(4,)", "(8,)"),
     "an equal vocabulary": (SLICES, "model = ", OWN % 0),

@@ -1,6 +1,7 @@
 """Reads what a script's real batches teach."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -201,6 +202,11 @@ def continues(before: Alignment, after: Alignment) -> bool:
     return bool((before.labels[:, -1] == after.ids[:, 0]).float().mean() > 0.5)
 
 
+def _has_one_label_a_row(program: Program) -> bool:
+    labels = program.batch.scoring.labels
+    return len(labels) == len(program.slots) == 1 and labels[0].numel() in program.by_rows(program.slots[0]).shape
+
+
 def seen_in(run: Run) -> Seen:
     rows = [alignment.ids for alignment in run.alignments]
     programs = [Program(batch) for batch in run.batches if batch.scoring.heads]
@@ -208,9 +214,12 @@ def seen_in(run: Run) -> Seen:
     ends = [id for source in sources for id in source[trailing_runs(source)[:, -1], -1].tolist()]
     # If all sources are padded to one length, the padding is simply part of the question.
     pad = max(ends, key=ends.count) if len(ends) > 1 and len({source.size(1) for source in sources}) > 1 else None
+    steps = {operation.name for batch in run.batches for operation in batch.scoring.between}
+    seen = Seen(takes_the_log={"log", "softmax"} <= steps)
     if not rows:
-        return Seen()
+        return replace(seen, scores_only_the_end=bool(programs) and all(map(_has_one_label_a_row, programs)))
     length = rows[0].size(1) if len(rows) > 2 and len({ids.size(1) for ids in rows}) == 1 else None
     is_cut_from_a_text = not any(trailing_runs(ids)[:, -3:].all(dim=1).any() for ids in rows) and len(rows[0]) > 1
     openings = frozenset(id for ids in rows for id in ids[:, 0].tolist())
-    return Seen(openings, pad, len(rows[0]), length if is_cut_from_a_text else None)
+    length = length if is_cut_from_a_text else None
+    return replace(seen, openings=openings, source_padding=pad, rows=len(rows[0]), length=length)

@@ -34,7 +34,7 @@ def _is_meant_for_all(loop: ast.AST | None) -> bool:
 
 
 def _is_inside(place: str | None, file: str, loop: ast.stmt) -> bool:
-    return place in (f"{file}:{line}" for line in range(loop.lineno, loop.end_lineno or 0))
+    return place in [f"{file}:{line}" for line in range(loop.lineno, loop.end_lineno or 0)]
 
 
 def _slices(batch: Batch) -> Iterator[tuple[Operation, int, range]]:
@@ -53,9 +53,8 @@ def short_epoch(run: Run) -> tuple[Operation, float] | None:
     if not run.batches or not (loop := next(filter(_is_meant_for_all, loops), None)):
         return None
     rounds = run.batches[0].rounds.get(f"{file}:{loop.lineno}", 0)
-    later = {
-        (id(op.args[0]), op.location, axis): at.start for each in run.batches[1:2] for op, axis, at in _slices(each)
-    }
+    seconds = (each for batch in run.batches[1:2] for each in _slices(batch))
+    later = {(id(op.args[0]), op.location, axis): places.start for op, axis, places in seconds}
     for op, axis, places in _slices(run.batches[0]):
         # Of a large model only one batch is kept. Then a slice that is made in the loop is taken to move by its width.
         guess = len(places) if len(run.batches) == 1 and _is_inside(op.location, file, loop) else 0

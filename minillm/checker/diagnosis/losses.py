@@ -52,6 +52,8 @@ class Loss:
         allowed = self.logits.amin((0, 1)) > guesses.BANNED  # no label is a banned token, or one that the loss ignores
         allowed[[id for id in (*model.profile.special_ids, self.ignored) if 0 <= id < len(allowed)]] = False
         allowed = allowed[: model.profile.vocabulary].nonzero().flatten()
+        if not len(allowed):
+            raise NotChecked("no token has a usable logit at every position")
         generator = torch.Generator().manual_seed(1)  # with the seed of the ids, they would be their own labels
         draws = torch.randint(len(allowed), (6, *ids.shape), generator=generator, device="cpu")
         self.labels = list(allowed[draws].to(ids.device))

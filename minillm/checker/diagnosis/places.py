@@ -67,6 +67,19 @@ def fixed_table(anatomy: Anatomy, total: Operation) -> Tensor | None:
     return table[:, 0].cpu().double() if is_even and not sublayers.is_steady(table, anatomy.length) else None
 
 
+def rotary_angles(anatomy: Anatomy) -> tuple[Operation, Tensor] | None:
+    """The product with a fixed table of sines on the way to the scores, and how far each pair turns in one step."""
+    for attention in anatomy.steady[:1]:
+        for step in (op for op in _after_the_entrances(anatomy, attention) if op.name == "mul"):
+            activations = [x for parent in anatomy.graph.inputs(step) for x in parent.outputs]
+            for table in (x for x in step.inputs if not any(x is each for each in activations)):
+                if table.dim() > 1 and table.shape[:-1].numel() == anatomy.length:
+                    sines = (table.imag if table.is_complex() else table).reshape(anatomy.length, -1).cpu().double()
+                    if sines[1].any() and not sines[0].any():
+                        return step, sines[1].abs()[sines[1] != 0].unique()
+    return None
+
+
 def padding_id(model: Subject, configs: bool = False) -> int | None:
     """The id that the model names as padding."""
     holders = [*model.module.modules(), *(getattr(model.module, name, None) for name in guesses.CONFIGS if configs)]

@@ -4,12 +4,13 @@ import ast
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
-from ...probe.guesses import SLACK
+from ...probe import guesses
 from ...probe.script.books import Mean, Snapshot, Total
 from ...probe.script.editing import assigned_in
 from ...probe.script.run import Load, Run
-from ...probe.script.texts import loops_in, training_loops
+from ...probe.script.texts import loops_in, nodes, training_loops
 from ...probe.script.variables import lines_matching
 from ..law import Doubtful
 
@@ -17,7 +18,7 @@ from ..law import Doubtful
 def _suits(divisor: float, total: Total, terms: float) -> bool:
     """A count may be one off, as an index is."""
     each = total.worth / total.terms
-    return each * (terms - 1) / SLACK - 1 <= divisor <= each * (terms + 1) * SLACK + 1
+    return each * (terms - 1) / guesses.SLACK - 1 <= divisor <= each * (terms + 1) * guesses.SLACK + 1
 
 
 def _has_a_counter(mean: Mean) -> bool:
@@ -64,6 +65,19 @@ def means_of_all_epochs() -> Iterator[tuple[str, str]]:
                 if name not in assigned_in(epochs) and not re.search(rf"{name}(\.clear|\[:\])", ast.unparse(epochs)):
                     means = (n for n in later if re.search(rf"(mean|average)\((\w+\.\w+\()?{name}\)", ast.unparse(n)))
                     yield from ((name, f"{file}:{node.lineno}") for node in means)
+
+
+def overwritten_totals() -> Iterator[tuple[str, str]]:
+    """Totals that start afresh in each round of a loop, and are then divided by its length."""
+    for file, node in nodes():
+        body: Any = getattr(node, "body", None)
+        for place, loop in enumerate(body) if isinstance(body, list) else ():
+            for line in loop.body if isinstance(loop, ast.For) else ():
+                name = ast.unparse(line.targets[0]) if isinstance(line, ast.Assign) else ""
+                if guesses.TOTAL.fullmatch(name) and ast.unparse(line).count(name) == 1:
+                    means = re.findall(rf"\b{name} / len\(([\w.]+)\)", ast.unparse(body[place + 1 :]))
+                    if set(means) & set(re.findall(r"[\w.]+", ast.unparse(loop.iter))):
+                        yield name, f"{file}:{line.lineno}"
 
 
 def _is_read_after(name: str, place: str) -> bool:

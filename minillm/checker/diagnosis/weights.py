@@ -1,8 +1,9 @@
 """Explains weights that do not learn, are not registered, or are not what they seem."""
 
+import torch
 from torch import Tensor, nn
 
-from ...probe import weights
+from ...probe import guesses, weights
 from ...probe.operations import Operation
 from ..law import Broken, Doubtful, Verdict
 from ..subject import Subject
@@ -79,6 +80,18 @@ def unregistered(model: Subject, strays: set[Tensor]) -> Broken:
         location,
         cause=cause,
         snippet=model.snippet("assert None not in run.gradients(run.example())  # keyed by name"),
+    )
+
+
+def is_unset(x: Tensor) -> bool:
+    return x.is_floating_point() and x.dtype != torch.float16 and x.numel() > 0 and bool((x == guesses.UNSET).all())
+
+
+def has_one_row_throughout(x: Tensor) -> bool:
+    """All zeros, or all ones, may be meant."""
+    rows = x.squeeze()
+    return (
+        rows.dim() == 2 and len(rows) > 4 and rows[0].equal(rows[1]) and bool((rows == rows[0]).all() and rows[0].std())
     )
 
 

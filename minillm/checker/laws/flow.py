@@ -7,7 +7,7 @@ from ...probe.convention import is_written_batch_first
 from ...probe.leak import difference
 from .. import cases
 from ..diagnosis import caches, leaks, reference
-from ..law import NotChecked, law
+from ..law import Doubtful, NotChecked, law
 from ..subject import Subject
 from ..twins import Twins
 
@@ -15,6 +15,8 @@ from ..twins import Twins
 @law("causal")
 def no_position_sees_the_future(model: Subject) -> str:
     """A model that sees the next token learns to copy it. Its loss falls beautifully, and it writes nonsense."""
+    if model.convention.last_only and model.seen.scores_only_the_end:
+        return "training scores only what follows the whole input"
     lengths = []
     for twins in cases.changed_futures(model):
         if twins.gap():
@@ -53,7 +55,11 @@ def the_past_matters(model: Subject) -> str:
     for length in (model.convention.length, *cases.some_lengths(model)):
         ids = model.tokens(model.convention.rows, length)
         other_past = torch.cat([model.others(ids)[:, :-1], ids[:, -1:]], dim=1)
+        other_end = torch.cat([ids[:, :-1], model.others(ids)[:, -1:]], dim=1)
         if model.takes(ids) and leaks.last_prediction_moves(model, ids, other_past):
+            if model.convention.last_only and not leaks.last_prediction_moves(model, ids, other_end):
+                cause = "another position than the last is read, or a loop stops one step short."
+                raise Doubtful("the latest token does not move the prediction", cause=cause)
             return "earlier tokens move the last prediction"
     raise leaks.no_past(model)
 
@@ -61,6 +67,8 @@ def the_past_matters(model: Subject) -> str:
 @law("prefix", follows_from=("causal", "deterministic", "rows"))
 def a_prefix_gives_the_same_logits_as_the_full_run(model: Subject) -> str:
     """Training sees whole texts and generation sees their beginnings. Even the length of the future must not matter."""
+    if model.convention.last_only and model.seen.scores_only_the_end:
+        raise NotChecked("training scores only what follows the whole input")
     if model.seen.crops_the_source:
         raise NotChecked("the script's masks do not let the target be cut without its source")
     model.set(shaken=True)

@@ -55,6 +55,8 @@ def any_number_of_rows_and_any_short_prompt_will_do(model: Subject) -> str:
 @law("logits")
 def outputs_are_not_already_probabilities(model: Subject) -> str:
     """Cross-entropy applies its own softmax. After another, no prediction can be confident, and the loss stalls."""
+    if model.seen.takes_the_log:
+        return "the script takes their logarithm"
     for training in (False, True):
         model.set(training=training)
         step = calls.last_computation(model)

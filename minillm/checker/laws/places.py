@@ -44,6 +44,12 @@ def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) ->
 def a_fixed_table_of_positions_is_pairs_of_waves_from_fast_to_slow(model: Subject) -> str:
     """A wrong table still tells positions apart, so the model learns, only more slowly. So these are warnings."""
     anatomy = Anatomy.of(model, repeated=True)
+    if rotation := places.rotary_angles(anatomy):
+        step, angles = rotation
+        if angles.min() < guesses.SLOWEST_TURN:
+            cause = "the exponent is not i / D, with i counting in twos up to the head's width D."
+            raise Doubtful("many of the rotation's waves are too slow to move", step.location, cause=cause)
+        return "the rotation's are"
     if not (total := anatomy.sum_with_positions) or (table := places.fixed_table(anatomy, total)) is None:
         raise NotChecked("no fixed table of positions is added")
     lengths, steps = table.norm(dim=1), (table[1] - table[0]).abs() / table.abs().max()

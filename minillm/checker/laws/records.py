@@ -1,9 +1,11 @@
 """What a script reports of its training, keeps of it, and sets for it. Names decide, so these laws only warn."""
 
+from itertools import islice
+
 from torch import nn
 
 from ...probe.script.run import Run
-from ..diagnosis import evaluation, names, records
+from ..diagnosis import arguments, evaluation, names, records
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 
@@ -12,6 +14,8 @@ def a_total_of_losses_is_divided_by_their_number(run: Run, model: nn.Module) -> 
     """A wrong mean falls as the right one does, but cannot be compared with ln V, or with another run's."""
     for name, place in records.means_of_all_epochs():
         yield Doubtful(f"this is the mean of all epochs so far, as `{name}` is never emptied", place)
+    for name, place in records.overwritten_totals():
+        yield Doubtful(f"`{name}` starts afresh for each batch, so its mean holds only the last", place)
     doubts = [records.doubt_about(mean, n) for mean in run.books.means if (n := records.terms_in_a_whole_run(mean))]
     if not doubts:
         raise NotChecked("no mean of several losses was seen")
@@ -55,3 +59,14 @@ def a_setting_is_read_somewhere(run: Run, model: nn.Module) -> Findings:
         if not is_read:
             yield Doubtful(f"`{name}` is set, but nothing reads it", place, cause="a number or a default is used.")
     return "each is"
+
+
+@step_law("arguments")
+def each_argument_goes_to_the_parameter_that_it_is_named_for(run: Run, model: nn.Module) -> Findings:
+    """One number is as good as another to Python, so the model is built, but with other sizes than were meant."""
+    if not (found := list(arguments.passed_by_position())):
+        raise NotChecked("the script calls nothing of its own")
+    for place, given in found:
+        for parameter, word in islice(arguments.mix_ups(given), 1):
+            yield Doubtful(f"`{word}` is passed as `{parameter}`", place, cause="the arguments are in another order.")
+    return f"in {len(found)} calls"

@@ -7,6 +7,7 @@ from torch import nn
 
 from ...probe import guesses
 from ...probe.script.run import Backward, Clip, Run, Update
+from ...probe.weights import defined_at
 from ..diagnosis import names, schedules, weights
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
 
@@ -63,6 +64,23 @@ def each_layer_starts_from_numbers_of_its_own(run: Run, model: nn.Module) -> str
     if any(count > 1 and len(set(x)) > 8 for x, count in starts.items()) and (place := names.seed_in_a_layer()):
         raise Doubtful("several layers start with the same weights", place, cause="each sets the seed as it is built.")
     raise NotChecked("no layers were built from one seed")
+
+
+@step_law("initialisation")
+def every_weight_and_table_is_given_its_first_values(run: Run, model: nn.Module) -> Findings:
+    """Memory that was never written is often all zeros, so such a script works on some days."""
+    if not run.start:
+        raise NotChecked("no gradient was seen")
+    values = {name: run.start[weight] for name, weight in model.named_parameters() if weight in run.start}
+    for name in (name for name, x in values.items() if weights.has_one_row_throughout(x)):
+        cause = "it is stacked along the wrong axis, or reshaped where it should be transposed."
+        yield Doubtful(f"every row of {name} starts as the same vector", defined_at(model, name), cause=cause)
+    used = {id(x) for batch in run.batches[:1] for operation in batch.operations for x in operation.inputs}
+    values |= {name: buffer for name, buffer in model.named_buffers() if id(buffer) in used}
+    if unset := [name for name, x in values.items() if weights.is_unset(x)]:
+        cause = "it comes from torch.empty() or to_empty(), and nothing fills it in."
+        raise Broken(f"no first values are given to {weights.some(unset)}", defined_at(model, unset[0]), cause=cause)
+    return f"all {len(values)} are"
 
 
 @step_law("clipping")

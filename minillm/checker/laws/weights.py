@@ -104,6 +104,11 @@ def every_dropout_layer_is_applied_once(model: Subject) -> Findings:
     """One that is built and forgotten has no weight whose idleness could show it. Only warnings: it may be meant."""
     rates = {path: module.p for path, module in model.module.named_modules() if type(module) is nn.Dropout}
     if not any(rates.values()):
+        drops = any("dropout" in operation.name for operation in model.profile.operations)
+        for path, module in model.module.named_modules():
+            if weights.is_a_single_recurrent_layer(module) and module.dropout and not drops:
+                message = f"{path} has one layer, so its dropout does nothing, and the model has no other"
+                raise Doubtful(message, weights.defined_at(model.module, path), cause="it stands only between layers.")
         raise NotChecked("the model has no dropout layer")
     if idle := [path for path, rate in rates.items() if rate and not weights.may_be_called(model.module, path)]:
         yield Doubtful(f"no `forward` applies {explain.some(idle)}", weights.defined_at(model.module, idle[0]))

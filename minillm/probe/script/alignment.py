@@ -25,7 +25,7 @@ class Alignment:
     def share(self, shift: int) -> float:
         """Of the labels that count, those that are the id `shift` places on. Padding would agree with any shift."""
         T = self.ids.size(1)
-        places = torch.arange(max(0, -shift), min(T, T - shift))
+        places = torch.arange(T)[max(0, -shift) : max(0, T - shift)]
         labels, ids = self.labels[:, places], self.ids[:, places + shift]
         counts = (labels != UNSCORED) & ~trailing_runs(self.labels)[:, places]
         counts &= ~trailing_runs(self.ids)[:, places + shift] & (self.labels[:, places + shift] != UNSCORED)

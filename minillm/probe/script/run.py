@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from ..crash import Crash
 from ..operations import Location, Operation, base_of
+from ..weights import is_a_single_recurrent_layer
 from .alignment import Alignment, best_of
 from .books import Books
 from .evaluations import Evaluations
@@ -191,5 +192,6 @@ class Run:
 
 def has_dropout(model: nn.Module, switched_on: bool = False) -> bool:
     modules = (module for module in model.modules() if module.training or not switched_on)
+    modules = (module for module in modules if not is_a_single_recurrent_layer(module))
     rates = (getattr(module, "p" if "Dropout" in type(module).__name__ else "dropout", 0) for module in modules)
     return any(isinstance(rate, float) and rate > 0 for rate in rates)

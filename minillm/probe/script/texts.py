@@ -60,15 +60,15 @@ def training_loops() -> Iterator[tuple[str, ast.For | ast.While]]:
         yield from ((file, loop) for loop in loops if ".backward(" in ast.unparse(loop))
 
 
-def _nodes() -> Iterator[tuple[str, ast.AST]]:
+def nodes() -> Iterator[tuple[str, ast.AST]]:
     return ((file, node) for file, text in texts().items() for node in ast.walk(compiled(text, ast.PyCF_ONLY_AST)))
 
 
 def calls() -> Iterator[tuple[str, ast.Call]]:
     """Each with its place."""
-    return ((f"{file}:{node.lineno}", node) for file, node in _nodes() if isinstance(node, ast.Call))
+    return ((f"{file}:{node.lineno}", node) for file, node in nodes() if isinstance(node, ast.Call))
 
 
 def functions() -> Iterator[tuple[str, ast.FunctionDef]]:
     """Those in use, each with its file."""
-    return ((file, node) for file, node in _nodes() if isinstance(node, ast.FunctionDef) and is_used(node.name))
+    return ((file, node) for file, node in nodes() if isinstance(node, ast.FunctionDef) and is_used(node.name))

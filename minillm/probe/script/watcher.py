@@ -15,6 +15,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
+from ..guesses import UNSET
 from ..operations import Location, Recording, caller, is_torchs, tensors_in
 from ..weights import leaves_among, nodes_behind
 from .aftermath import Aftermath, draws_observed
@@ -37,6 +38,7 @@ MOST_KEPT = 200_000_000  # numbers in the batches that are kept; after those, no
 CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward passes, if no loop of the user's ends them
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
 _INDEXING = {Tensor.__getitem__, Tensor.__setitem__}
+_UNINITIALISED = {torch.empty, torch.empty_like}
 _LOSSES = nn.functional.cross_entropy, nn.functional.nll_loss
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 _SCALING = {"GradScaler.scale", "GradScaler.unscale_", "GradScaler.step"}
@@ -167,7 +169,9 @@ class Watcher(TorchFunctionMode):
                 return func(*args, **kwargs or {})
         result = self._observed(func, types, args, kwargs)
         self.run.evaluations.note(getattr(func, "__name__", ""), args, kwargs or {}, result)
-        if func is nn.functional.embedding:
+        if func in _UNINITIALISED and result.is_floating_point() and result.dtype.itemsize > 1:
+            result.detach().fill_(UNSET)
+        elif func is nn.functional.embedding:
             self.run.readings.note_lookup(args[0], args[1], result)
         elif func in _LOSSES and (kwargs or {}).get("reduction") == "mean":
             self.run.books.losses.append(result.item())
