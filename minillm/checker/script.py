@@ -52,7 +52,7 @@ class Script:
         self.watcher, self.trainings = Watcher(self._enough), list[Trained]()
         self.statements, self.done = list[Statement](), 0
         self.error: str | None = None  # the first
-        self.has_ended = False
+        self.has_ended = self.is_cut_off = False
         self.names = vars(module_for(path.resolve(), "__main__"))
         self.without_gpu = WithoutGpu()
 
@@ -66,6 +66,8 @@ class Script:
             except GivenUp:
                 watcher.run.predictions = watcher.run.settled_predictions
             except (Exception, SystemExit) as error:
+                if self.is_cut_off:  # the checker has taken its weights away
+                    return
                 if not (isinstance(error, SystemExit) and not error.code):
                     self.error = self.error or f"{place_of(error, self.path)}: it raised {one_line(error)}"
                     if len(watcher.run.events) > events and not self.trainings:  # later, ending its loops may do it
@@ -96,7 +98,7 @@ class Script:
                 self.is_waiting.clear()
                 self.watcher.deadline = math.inf  # the check itself may have outlasted it
                 self.may_go_on.release()
-            self.watcher.deadline = 0  # it halts at its next operation
+            self.watcher.deadline, self.is_cut_off = 0, True  # it halts at its next operation
             with self.without_gpu.if_needed():
                 outcome: Report | InputError = self._report()
         except InputError as error:
@@ -121,7 +123,8 @@ class Script:
                 watcher.deadline = 0
             is_stuck = now > watcher.deadline + GRACE > GRACE and not self._trains_again()  # busy without torch
             extra = 0 if watcher.aftermath else math.inf if self._runs_another_loop() else AFTERWARDS
-            if is_stuck or now > self.limit + GRACE or now > self.end + extra:
+            can_halt = not watcher.is_busy or now > self.limit + self.seconds  # not in a backward pass
+            if can_halt and (is_stuck or now > self.limit + GRACE or now > self.end + extra):
                 return False
         return True
 

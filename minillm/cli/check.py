@@ -58,6 +58,7 @@ def _run_script(path: Path, arguments: list[str], seconds: float, folder: Path) 
         status = subprocess.call(
             [*command, *arguments], stdin=subprocess.DEVNULL, stdout=2, env=environment, cwd=folder
         )
+        print(file=sys.stderr)  # the script may have stopped in the middle of a line
         if not Path(scratch, "outcome").is_file():
             return InputError(f"{path}: its process ended with status {status} before there was a report")
         return pickle.loads(Path(scratch, "outcome").read_bytes())

@@ -140,6 +140,10 @@ WRONG = {
         *(SLICES, "vocabulary", "warn", "tokens =", *MARKED, "(4,)", "(8,)"),
         *("for letter in text]", "for letter in text if to_id[letter] <= 30]", "k=20_000", "k=25_000"),
     ),
+    "tokens that are shuffled": (
+        *(SLICES, "batches", "warn", "train_data, val_data ="),
+        *("data[:18_000],", "data[:18_000][torch.randperm(18_000)],"),
+    ),
     "a frozen letter": (SLICES, "vocabulary", "warn", "self.table(", "ding(V, E)", "ding(V, E, 5)", "(4,)", "(40,)"),
 }
 

@@ -455,7 +455,8 @@ def test_a_frameworks_loop_is_watched_too(package, text, edit, cli):
     pytest.importorskip(package)
 
     assert passed(cli(script(text=text))) >= {"causal", "updates", "optimizer", "clipping", "mode", "labels"}
-    assert set(findings(cli(script(*edit, text=text)))) == {"labels"}
+    [found] = findings(cli(script(*edit, text=text))).values()
+    assert (found["law"], Path(found["location"]).name.partition(":")[0]) == ("labels", "train.py")
 
 
 def test_data_that_is_prepared_after_the_optimizer_is_not_watched(cli):

@@ -46,13 +46,13 @@ class Part:
         return self.unit == other.unit != "" and self.size > 2 * other.size
 
 
-def _spelled(ids: Tensor) -> str:
+def spelled(ids: Tensor) -> str:
     return "".join(map(chr, ids.flatten()[:MOST_TOKENS].long().clamp(0, 0x10FFFF).tolist()))
 
 
 def _row(ids: Tensor) -> str:
     """Without its padding and its start token, and short enough to lie within a neighbouring window."""
-    text = _spelled(ids)
+    text = spelled(ids)
     text = text.rstrip(text[-1:]).lstrip(text[:1])
     return text[-WINDOW:] if len(text) < 24 else text[len(text) // 2 :][-WINDOW:]
 
@@ -84,7 +84,7 @@ def _part(name: str, data: Any) -> Part | None:
     if hasattr(data, "__array__") or (isinstance(data, list) and type(data[0]) is int):
         [ids] = _ids_in(data[:MOST_TOKENS])
         rows = ids.split(WINDOW)[:: 1 + len(ids) // WINDOW // MOST_ROWS] if ids.dim() == 1 else ids[:MOST_ROWS]
-        return Part(name, _spelled(ids), list(map(_row, rows)), len(data), "tokens" if ids.dim() == 1 else "")
+        return Part(name, spelled(ids), list(map(_row, rows)), len(data), "tokens" if ids.dim() == 1 else "")
     dataset = data.dataset if isinstance(data, DataLoader) else data
     if isinstance(dataset, IterableDataset | str | Mapping) or not isinstance(dataset, Sized):
         return None
@@ -92,7 +92,7 @@ def _part(name: str, data: Any) -> Part | None:
     for parts in map(_ids_in, _items(data)):
         if not parts or (time.monotonic() > end and len(items) > MOST_ROWS):
             break
-        items.append((_row(parts[0]) if len(items) < 4 * MOST_ROWS else "", "".join(map(_spelled, parts))))
+        items.append((_row(parts[0]) if len(items) < 4 * MOST_ROWS else "", "".join(map(spelled, parts))))
     size = len(data.sampler) if isinstance(data, DataLoader) else len(data)  # type: ignore[arg-type]
     rows = [row for row, _ in items[: 4 * MOST_ROWS : 1 + min(3, len(items) // MOST_ROWS)]]
     return Part(name, "".join(text for _, text in items), rows, size, "items") if items else None
@@ -146,8 +146,8 @@ def rows_trained_on(run: Run) -> list[str]:
 
 def score_of_a_training_batch(run: Run) -> str | None:
     """Where a held-out score is printed, although the model has read nothing else since its last step."""
-    trained = tuple(text for lookups in run.readings.trained if len(text := "".join(map(_spelled, lookups))) > 4)
-    texts = [(place, "".join(map(_spelled, lookups))) for place, lookups in run.readings.scored]
+    trained = tuple(text for lookups in run.readings.trained if len(text := "".join(map(spelled, lookups))) > 4)
+    texts = [(place, "".join(map(spelled, lookups))) for place, lookups in run.readings.scored]
     is_always_so = all(text.startswith(trained) and text.endswith(trained) for _, text in texts)
     return texts[0][0] if texts and is_always_so else None
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from ...probe.script.run import Run
 from ...probe.script.variables import defined_at
-from ..diagnosis import batches, coverage, evaluation, splits
+from ..diagnosis import batches, coverage, evaluation, passages, splits
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 
@@ -20,6 +20,12 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findi
         cut, share = short
         message = f"this loop's slices reach only the first {share:.0%} of the data that they are cut from"
         yield Doubtful(message, cut.location, cause="its range ends too soon, or counts batches and not places.")
+    if scrambled := passages.scrambled(run):
+        whole, part = scrambled
+        cause = "tokens or chunks are shuffled before the windows are cut, or a view stands for a transposition."
+        yield Doubtful(
+            f"the rows that are cut from `{part}` are no passages of `{whole}`", defined_at(part), cause=cause
+        )
     seen = [(batch, batch.alignment.ids) for batch in run.batches if batch.alignment]
     if not seen or len(run.readings.trained) < 2 or min(seen[0][1].shape) < 3:
         raise NotChecked("too few rows were seen")

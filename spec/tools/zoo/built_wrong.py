@@ -369,6 +369,11 @@ class GainAfterTheRotation(Rotary):
         return self.positions(super().turn(x))
 
 
+@breaks("sinusoids", "warn")
+class ExponentNotDividedByTheWidth(Rotary):
+    speeds = (1, 10_000**-2, 1, 10_000**-2)
+
+
 @breaks("positions")
 class AnglesForNeighboursAndPartnersFromHalves(Rotary):
     speeds = (1, 1, 0.1, 0.1)

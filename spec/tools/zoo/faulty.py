@@ -204,6 +204,12 @@ class TiedThroughData(Tiny):
         self.embedding.weight.data = self.head.weight.data  # here
 
 
+@breaks("ties", "warn")
+class TiedUnderAnotherName(Tiny):
+    def build(self):
+        self.head_weight = self.embedding.weight  # here
+
+
 @breaks("ties")
 class TiedButDetached(Tiny):
     def build(self):

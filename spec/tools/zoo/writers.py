@@ -134,3 +134,12 @@ class Penalised(Tiny):
 class PenaltyDividesNegativeLogits(Penalised):
     def lowered(self, logits, penalty):
         return logits / penalty
+
+
+@breaks("generation", "warn")
+class KeepsOnlyItsWindow(Tiny):
+    def create(self, ids, max_new_tokens):  # here
+        for _ in range(max_new_tokens):
+            ids = ids[:, -self.context :]
+            ids = torch.cat([ids, self(ids)[:, -1].softmax(-1).multinomial(1)], dim=1)
+        return ids

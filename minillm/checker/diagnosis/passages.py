@@ -1,0 +1,45 @@
+"""Looks for a script's training rows in the text that it encoded."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from ...probe.script.run import Run
+from .splits import MOST_ROWS, MOST_TOKENS, spelled
+
+SHORTEST_ROW = 10
+
+
+def _streams(run: Run, classes: int) -> Iterator[tuple[str, Tensor]]:
+    """Variables that hold many ids."""
+    for path, ids in run.variables.items():
+        if type(ids) is list and ids and type(ids[0]) is int and len(ids) <= MOST_TOKENS:
+            with suppress(TypeError, ValueError, RuntimeError):  # other things follow
+                ids = torch.tensor(ids)
+        is_whole = isinstance(ids, Tensor) and ids.dtype in (torch.int32, torch.int64) and ids.dim() in (1, 2)
+        if is_whole and 1000 < ids.numel() <= MOST_TOKENS and ids.min() >= 0 and ids.max() < classes:
+            yield path, ids.cpu()
+
+
+def _share_in(ids: Tensor, rows: list[str]) -> float:
+    text = spelled(ids)
+    return sum(row in text for row in rows) / len(rows)
+
+
+def scrambled(run: Run) -> tuple[str, str] | None:
+    """The whole text, and a rearrangement of it, if the rows are passages only of that."""
+    rows = [spelled(row) for each in run.alignments for row in each.ids[:MOST_ROWS] if len(row) >= SHORTEST_ROW]
+    if len(rows) < 3:
+        return None
+    streams = dict(_streams(run, classes := run.batches[-1].scoring.classes))
+    longest = max((ids.numel() for ids in streams.values()), default=0)
+    wholes = ((name, ids) for name, ids in streams.items() if ids.shape == (longest,))
+    for name, whole in (each for each in wholes if _share_in(each[1], rows) < 0.25):
+        for other, part in streams.items():
+            counts = [torch.bincount(ids.flatten(), minlength=classes) for ids in (part, whole)]
+            is_made_of_it = 2 * part.numel() >= longest and (counts[0] <= counts[1]).all()
+            if is_made_of_it and max(_share_in(ids, rows) for ids in (part, part.t())) == 1:
+                return name, other
+    return None

@@ -1,0 +1,103 @@
+"""How a script builds its model, and what its training shows of how the model is meant."""
+
+import pytest
+
+from .scripts import assert_one_finding, findings, passed, script
+
+pytestmark = pytest.mark.slow
+
+BUILT = """
+        self.gain = nn.Parameter(torch.empty(E)); nn.init.ones_(self.gain)
+        self.places = nn.Parameter(torch.stack([torch.arange(20.0).sin()] * E).T.contiguous())
+        self.gru, self.head ="""
+SIZED = "hidden_size, vocab_size = 8, 11\ndef build(vocab_size, hidden_size): return Model(vocab_size, hidden_size)\n"
+SETUP = (
+    *("\n        self.gru, self.head =", BUILT, "self.table(ids)", "self.table(ids) * self.gain + self.places[0]"),
+    *("def main", SIZED + "def main", "Model(11)", "build(vocab_size, hidden_size)"),
+)
+WRONG = {
+    "a weight that is left empty": ("initialisation", "fail", "self.gain =", "; nn.init.ones_(self.gain)", ""),
+    "one vector for every position": (
+        *("initialisation", "warn", "self.places =", "arange(20.0)", "arange(8.0)"),
+        *(".T.contiguous()", ".contiguous()"),
+    ),
+    "two sizes swapped": (
+        *("arguments", "warn", "= build(", "= 8, 11", "= 12, 11"),
+        *("= build(vocab_size, hidden_size)", "= build(hidden_size, vocab_size)"),
+    ),
+    "a size of another kind": (
+        *("arguments", "warn", "= build(", "hidden_size, vocab_size = 8", "n_heads, vocab_size = 8"),
+        *("= build(vocab_size, hidden_size)", "= build(vocab_size, n_heads)"),
+    ),
+}
+
+
+def test_a_model_that_is_built_right_passes(cli):
+    assert passed(cli(script(*SETUP))) >= {"initialisation", "arguments"}
+
+
+@pytest.mark.parametrize("case", WRONG)
+def test_a_fault_in_building_gets_one_finding_with_its_line(case, cli):
+    law, verdict, line, *edits = WRONG[case]
+
+    assert_one_finding(cli, law, verdict, line, *SETUP, *edits)
+
+
+def test_the_dropout_of_a_single_recurrent_layer_is_no_dropout(cli):
+    edits = (
+        "nn.Dropout(0.1)",
+        "nn.Identity()",
+        "        model.train()\n",
+        "",
+        "batch_first=True",
+        "batch_first=True, dropout=0.3",
+    )
+
+    assert_one_finding(cli, "dropout", "warn", "nn.GRU(", *edits)
+
+
+def test_a_model_may_give_probabilities_if_the_script_takes_their_logarithm(cli):
+    softmax = "(ids)))[0])", "(ids)))[0]).softmax(-1)"
+
+    assert "loss" in passed(cli(script(*softmax, "F.cross_entropy(logits", "F.nll_loss(logits.log()")))
+    assert set(findings(cli(script(*softmax)))) == {"logits"}
+
+
+ONCE = "rows[:, 1:]", "rows[:, -1]", "logits.flatten(0, 1)", "logits", "(ids)))[0])", "(ids)))[0][:, -1])"
+
+
+def test_a_model_that_predicts_once_from_a_window_may_read_it_in_both_directions(cli):
+    both = "batch_first=True), nn.Linear(E", "batch_first=True, bidirectional=True), nn.Linear(2 * E"
+
+    assert "causal" in passed(cli(script(*ONCE, *both, "[0][:, -1]", "[0].mean(1)")))
+
+
+def test_a_model_that_predicts_once_must_read_the_latest_token(cli):
+    [found] = findings(cli(script(*ONCE, "[0][:, -1]", "[0][:, max(0, ids.size(1) - 2)]"))).values()
+
+    assert (found["law"], found["message"]) == ("past", "the latest token does not move the prediction")
+
+
+def test_a_backward_pass_that_outlasts_the_time_limit_is_waited_for(cli):
+    slow = "            loss.backward()", "            logits.register_hook(lambda _: time.sleep(10)); loss.backward()"
+    done = cli(script(*slow, "import sys,", "import time, sys,"), "--time-limit=7")
+
+    assert "labels" in passed(done)
+
+
+FILLING = """
+class Spy:
+    def __index__(self):
+        print("watched:", torch._C._is_torch_function_mode_enabled(), file=sys.stderr)
+        return 0
+
+table, spy = torch.zeros(3), Spy()
+for n in range(1):
+    table[int(spy)] = 1
+int(spy)
+def main"""
+
+
+def test_a_loop_that_only_fills_in_a_tensor_is_not_watched(cli, capfd):
+    assert "causal" in passed(cli(script("def main", FILLING)))
+    assert "watched: False\nwatched: True\n" in capfd.readouterr().err
