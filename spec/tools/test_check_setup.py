@@ -88,16 +88,16 @@ def test_a_backward_pass_that_outlasts_the_time_limit_is_waited_for(cli):
 FILLING = """
 class Spy:
     def __index__(self):
-        print("watched:", torch._C._is_torch_function_mode_enabled(), file=sys.stderr)
+        is_watched.append(torch._C._is_torch_function_mode_enabled())
         return 0
 
-table, spy = torch.zeros(3), Spy()
+table, spy, is_watched = torch.zeros(3), Spy(), []
 for n in range(1):
     table[int(spy)] = 1
 int(spy)
+assert is_watched == [False, True]
 def main"""
 
 
-def test_a_loop_that_only_fills_in_a_tensor_is_not_watched(cli, capfd):
+def test_a_loop_that_only_fills_in_a_tensor_is_not_watched(cli):
     assert "causal" in passed(cli(script("def main", FILLING)))
-    assert "watched: False\nwatched: True\n" in capfd.readouterr().err
