@@ -40,7 +40,7 @@ from .trained import Trained, free_generate, outermost, owners_of, report_on
 
 GRACE = 2  # seconds for the script to reach a moment at which it can be halted
 AFTERWARDS = 3  # seconds that it may go on for, after its last model was checked
-PAUSE = 1  # seconds that it may take from one call of its model to the next, beyond the time of a step
+PAUSE = 1  # seconds that it may take from one call of its model to the next, beyond the time of two steps
 LAST_STEPS = 5  # whose time is added to that: a large model needs it to leave its loop and evaluate
 
 
@@ -117,7 +117,7 @@ class Script:
         while not self.is_waiting.wait(0.02):
             now = time.monotonic()
             if (aftermath := watcher.aftermath) and self.end < math.inf:  # a slow model's sampler is seen too
-                self.end = max(self.end, aftermath.learnt_at + PAUSE + watcher.run.seconds_a_step)
+                self.end = max(self.end, aftermath.learnt_at + PAUSE + 2 * watcher.run.seconds_a_step)
                 self.limit = max(self.limit, self.end)
             if now > self.limit:
                 watcher.deadline = 0

@@ -30,7 +30,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Loop:
+class Sampler:
     steps: list[Step]
     before: Prediction | None  # the call before the first
 
@@ -79,7 +79,7 @@ class Loop:
         return bool(follows or self.takes_another_position or self.first.draw or builds_a_text)
 
 
-def loops_in(run: Run) -> list[Loop]:
+def loops_in(run: Run) -> list[Sampler]:
     behind = (
         (op, batch.scoring.classes) for batch in run.batches if batch.scoring.heads for op in batch.scoring.between
     )
@@ -90,7 +90,7 @@ def loops_in(run: Run) -> list[Loop]:
         if before.site == after.site and (new := _new_token(before.ids, after.ids)):
             by_site[before.site].append(Step(before, *new))
     earlier = {id(after): before for before, after in pairwise(run.settled_predictions)}
-    loops = (Loop(steps, earlier.get(id(steps[0].prediction))) for steps in by_site.values())
+    loops = (Sampler(steps, earlier.get(id(steps[0].prediction))) for steps in by_site.values())
     return [loop for loop in loops if len(loop.steps) >= FEWEST_STEPS and loop.decodes]
 
 
@@ -125,7 +125,7 @@ def wrong_draw(draw: Draw, place: str | None) -> Verdict | None:
     return None
 
 
-def doubts_about(loop: Loop, run: Run) -> Iterator[Doubtful]:
+def doubts_about(loop: Sampler, run: Run) -> Iterator[Doubtful]:
     first = loop.first
     held = {w for optimizer in run.optimizers for group in optimizer.param_groups for w in group["params"]}
     if first.stranger and held.isdisjoint(first.stranger.parameters()):  # or it is about to be trained
@@ -144,7 +144,7 @@ def doubts_about(loop: Loop, run: Run) -> Iterator[Doubtful]:
         yield Doubtful(message, first.site, cause="the start token is left out, or another stands for it.")
 
 
-def _ending_in(loop: Loop, rows: list[Alignment]) -> int | None:
+def _ending_in(loop: Sampler, rows: list[Alignment]) -> int | None:
     """The prompt's last token but for padding, if training showed it only at the end of every text."""
     prompt, last = loop.prompt, torch.cat([each.last_labels() for each in rows])
     if prompt is None or prompt.numel() < 2 or len(last) < 3:
@@ -154,7 +154,7 @@ def _ending_in(loop: Loop, rows: list[Alignment]) -> int | None:
     return token if token in tail and (last == token).all() and not is_elsewhere else None
 
 
-def _missing_start(loop: Loop, run: Run) -> int | None:
+def _missing_start(loop: Sampler, run: Run) -> int | None:
     """A token at a time, the start may have been fed by another line."""
     firsts = torch.cat([each.ids[:, 0] for each in run.alignments])
     token, seconds = int(firsts[0]), torch.cat([each.ids[:, 1:2] for each in run.alignments])
