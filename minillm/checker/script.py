@@ -129,8 +129,8 @@ class Script:
         return True
 
     def _runs_another_loop(self) -> bool:
-        """It gets time of its own, unlike each run of a sweep through one loop."""
-        *earlier, latest = ([event.location for event in run.events[:1]] for run in list(self.watcher.runs))
+        """It gets time of its own, as does a new kind of model, unlike each run of a sweep through one loop."""
+        *earlier, latest = (run.kind for run in list(self.watcher.runs))
         return bool(latest) and latest not in earlier
 
     def _may_go_on(self) -> bool:

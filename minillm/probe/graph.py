@@ -129,6 +129,13 @@ def state_given(arguments: tuple) -> Tensor:
     return next(x for x in tensors_in(arguments[1:]) if x.is_floating_point())
 
 
+def is_carried(state: Tensor, ends: list[Tensor]) -> bool:
+    """Whether it is one in which a recurrent layer ended. A packed batch puts its rows in another order."""
+    numbers = state.detach().flatten().sort().values
+    alike = (end.detach() for end in ends if end.shape == state.shape)
+    return bool(state.any()) and any(end.flatten().sort().values.equal(numbers) for end in alike)
+
+
 def _carriers(operation: Operation) -> list[Operation]:
     """The parents whose numbers it reads."""
     if operation.reads_no_numbers:

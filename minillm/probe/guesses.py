@@ -73,6 +73,7 @@ SAVES_WEIGHTS, SAVES_MORE = r"torch\.save\(\s*[\w.]+\.state_dict\(\)", r"dumps?\
 PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+|\w+ - (last|prev)\w* >=? .+")
 TOTAL = re.compile(r"[\w.]*(loss|total|running)\w*(\.item\(\))?", re.I)
 SETTING = re.compile(r"batch_size|lr|learning_rate|dropout(_rate)?|weight_decay", re.I)
+GROUP_SETTING = re.compile(r"weight_?decay\w*|wd|decay|learning_rate")  # keys of an optimizer's group
 RATE = re.compile(r"(\w+_)?(lr|learning_rate)|.*\['lr'\]")
 BEST = re.compile(r"(self\.)?_?best\w*")
 TOSS = re.compile(r"[\w.]*(random|rand|uniform)\((1|0, 1)?\)(\.item\(\))?")

@@ -183,6 +183,25 @@ token, memory ="""
     assert_one_finding(cli, "carried state", "warn", "print(", *edits, "8900, 7", "8900, 40", text=MODEL + STATEFUL)
 
 
+def test_a_state_is_followed_through_a_packed_batch(cli):
+    packed = """packed = nn.utils.rnn.pack_padded_sequence(self.table(ids), lengths, True, False)
+        outputs, state = self.gru(packed, state)
+        outputs = nn.utils.rnn.pad_packed_sequence(outputs, True)[0]"""
+    edits = "outputs, state = self.gru(self.dropout(self.table(ids)), state)", packed, "nn.Dropout(0.1)", "None"
+    edits += (
+        "packed = nn",
+        "lengths = [max(1, ids.size(1) - (n == 0 < len(ids) - 1)) for n in range(len(ids))]; packed = nn",
+    )
+
+    assert "carried state" in findings(cli(script(*edits, "8000, 7", "8000, 20", text=MODEL + STATEFUL)))
+
+
+def test_a_comprehension_is_ended_as_a_loop_is(cli):
+    many = "    write(model, 'bcd')", "    texts = [write(model, 'bcd') for _ in range(10**6)]; texts[999_999]"
+
+    assert passed(cli(script(*many, text=WRITING))) >= {"decoding", "ending"}
+
+
 def test_a_sampler_leaves_the_training_data_alone(cli):
     in_place = "torch.tensor([[1]])", "text[:1, :1].clone()", "token = torch.dist", "token[:] = torch.dist"
 

@@ -162,6 +162,14 @@ def test_a_fault_in_the_data_gets_one_finding_with_its_line(case, cli):
     assert_one_finding(cli, *finding, text=MODEL + TEXT + loop)
 
 
+def test_the_end_token_between_packed_texts_is_taught(cli):
+    ends = "optimizer = ", "model.eos_id = 5; optimizer = "
+    masked = "rows[:, 1:])", "rows[:, 1:].masked_fill(rows[:, 1:] == 5, -100))"
+
+    assert "padded loss" in passed(cli(script(*ends, text=MODEL + TEXT + SLICES)))
+    assert_one_finding(cli, "padded loss", "warn", "cross_entropy", *ends, *masked, text=MODEL + TEXT + SLICES)
+
+
 def test_an_epoch_reaches_all_of_the_data_that_its_range_is_measured_on(cli):
     text, unscaled = MODEL + TEXT + IN_ORDER, ("range(count)", "range(0, count, 4)", "4 * n : 4 * n", "n : n")
 

@@ -28,12 +28,15 @@ for step in range(9000):
         logits, reference = model.eval()(other[:, :-1]), other[:, 1:]
         loss = F.cross_entropy(logits.mT, reference, ignore_index=0)
         predicted = logits.argmax(-1)
+        print((predicted == reference)[reference != 0].float().mean(), (predicted == reference).sum())
         print(loss, error_rate(predicted[0], reference[0]))
 """
 LOSS = "reference, ignore_index=0)"
 WRONG = {
     "labels that are not shifted": ("labels", "warn", "loss =", "other[:, 1:]", "other[:, :-1]"),
     "padding that counts": ("padded loss", "warn", "loss =", LOSS, "reference)"),
+    "an accuracy that counts padding": ("scores", "warn", "== reference", "[reference != 0].float()", ".float()"),
+    "errors that count padding": ("scores", "warn", "!= reference", "== reference).sum", "!= reference).sum"),
     "a rate per predicted token": ("scores", "warn", "/ len(", "len(second)", "len(first)"),
 }
 

@@ -43,6 +43,27 @@ def test_a_fault_in_building_gets_one_finding_with_its_line(case, cli):
     assert_one_finding(cli, law, verdict, line, *SETUP, *edits)
 
 
+OPTIONS = """import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch-size", type=int, default=4)
+args = parser.parse_args()
+def main"""
+SET = "def main", OPTIONS, "(text, 4)", "(text, args.batch_size)"
+SET += "Adam(model.parameters())", "Adam([{'params': model.parameters(), 'weight_decay': 0.1}])"
+
+
+def test_each_setting_reaches_what_it_is_meant_for(cli):
+    assert "settings" in passed(cli(script(*SET)))
+    assert_one_finding(cli, "settings", "warn", "add_argument", *SET, "args.batch_size", "4")
+    assert_one_finding(cli, "settings", "warn", "Adam(", *SET, "weight_decay", "weight_decay_rate")
+
+
+def test_a_model_that_is_not_wrapped_has_no_module_to_save(cli):
+    assert_one_finding(
+        cli, "ending", "warn", "torch.save", "split(4)]\n", "split(4)]\n    torch.save(model.module, 'm')\n"
+    )
+
+
 def test_the_dropout_of_a_single_recurrent_layer_is_no_dropout(cli):
     edits = (
         "nn.Dropout(0.1)",

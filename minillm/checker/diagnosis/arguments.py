@@ -41,3 +41,16 @@ def mix_ups(given: dict[str, str]) -> Iterator[tuple[str, str]]:
         is_swapped = word != parameter and given.get(word) == parameter and len(word) > 2
         if is_swapped or len({_role(parameter), _role(word)} - {None}) == 2:
             yield parameter, word
+
+
+def options() -> Iterator[tuple[str, str, bool]]:
+    """Settings on the command line: the name, the line, and whether anything may read it."""
+    read = {node.attr for _, node in nodes() if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)}
+    read |= {node.value for _, node in nodes() if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    are_passed_on = any(each.arg is None for _, call in calls() for each in call.keywords)  # as `**vars(args)`
+    for place, call in calls():
+        if ast.unparse(call.func).endswith(".add_argument") and "dest" not in (each.arg for each in call.keywords):
+            flags = (ast.unparse(each).strip("'") for each in call.args)
+            name = next((flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")), "")
+            if guesses.SETTING.fullmatch(name):
+                yield f"--{name}", place, are_passed_on or name in read

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
 from ...probe import guesses
-from ...probe.graph import RECURRENT, state_given
+from ...probe.graph import RECURRENT, is_carried, state_given
 from ...probe.operations import Operation, tensors_in
 from ...probe.script.alignment import Alignment, trailing_runs
 from ...probe.script.program import Program
@@ -132,6 +132,15 @@ def untaught_ending(seen: list[Batch]) -> int | None:
     return None
 
 
+def skipped_ending(alignments: list[Alignment], ends: set[int]) -> int | None:
+    """An end token that stands between packed texts, where the labels on either side of it count."""
+    inside = set[int]()
+    for each in alignments:
+        counts = each.labels != UNSCORED
+        inside.update(each.ids[:, 2:][counts[:, :-2] & counts[:, 2:] & ~counts[:, 1:-1]].tolist())
+    return next((id for id in inside & ends if not any(id in each.labels for each in alignments)), None)
+
+
 def second_division(scoring: Scoring) -> int | None:
     """The number of labels, with or without their padding, if a loss that is a mean is divided by it."""
     total, loss = scoring.total, scoring.loss
@@ -181,7 +190,7 @@ def carrier(before: Batch, after: Batch) -> Operation | None:
     """The recurrent layer that starts a batch from the state in which the batch before ended."""
     ends = [x for operation in before.operations if operation.name in RECURRENT for x in operation.outputs]
     first = next((operation for operation in after.operations if operation.name in RECURRENT), None)
-    return first if first and (state := state_given(first.args)).any() and any(map(state.equal, ends)) else None
+    return first if first and is_carried(state_given(first.args), ends) else None
 
 
 def stuck_state(run: Run) -> Operation | None:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from traceback import FrameSummary, extract_tb
 
+from torch import nn
+
 from ...probe.crash import one_line
 from ...probe.script.meter import METER
 from ...probe.script.shadow import MissingFolder
@@ -27,6 +29,8 @@ def told(error: BaseException) -> str:
 def is_the_scripts_own(error: BaseException) -> bool:
     if isinstance(error, MissingFolder):  # a shell command that would have made it was skipped
         return Path(error.filename).is_relative_to(os.getcwd()) and not lines_matching("mkdir |%cd ")
+    if isinstance(error, AttributeError) and isinstance(error.obj, nn.Module):
+        return not lines_matching(rf"\.{error.name}\b[^=(]*=(?!=)")  # or a later step might have set it
     is_a_wrong_call = isinstance(error, TypeError) and "argument" in str(error) and "()" in str(error)
     is_in_the_model = any(frame.name == "forward" for frame in _users_frames(error))
     return not isinstance(error, NameError) and (is_in_the_model or (is_a_wrong_call and "NoneType" not in str(error)))

@@ -10,6 +10,8 @@ from ...probe.script.alignment import Alignment
 from ...probe.script.evaluations import Evaluation
 from ...probe.script.program import Program
 from ...probe.script.run import Run
+from ...probe.script.scoring import UNSCORED
+from ...probe.script.tallies import Tally
 from ...probe.script.texts import calls, functions
 from . import batches
 
@@ -84,3 +86,12 @@ def error_rates() -> Iterator[tuple[str, bool]]:
             names = [divisor, *(ast.unparse(value) for name, value in given if re.search(rf"\b{name}\b", divisor))]
             is_a_guess = any(map(guesses.OWN_GUESS.search, names)) and not any(map(guesses.TRUTH.search, names))
             yield f"{file}:{division.lineno}", is_a_guess
+
+
+def accuracies(run: Run) -> Iterator[tuple[str | None, int | None]]:
+    """The place of each, and the padding that it counts. A sum of hits holds none that the model was never taught."""
+    taught = batches.scored_padding(run.alignments)
+    left_out = (id for rows in run.alignments for id in rows.ignored[:, -1].tolist() if id != UNSCORED)
+    pad = next(left_out, None) if taught is None else taught
+    for place, (tally, labels) in run.tallies.seen.items():
+        yield place, pad if pad in labels and (taught is not None or tally != Tally("eq", "sum")) else None

@@ -4,7 +4,9 @@ from itertools import islice
 
 from torch import nn
 
+from ...probe import guesses
 from ...probe.script.run import Run
+from ...probe.script.variables import lines_matching
 from ..diagnosis import arguments, evaluation, names, records
 from ..law import Doubtful, Findings, NotChecked, step_law
 
@@ -29,11 +31,15 @@ def a_score_is_of_the_models_own_answers_against_the_true_ones(run: Run, model: 
     if place := evaluation.toss_for_teacher_forcing(run):
         cause = "the ratio for teacher forcing is not set to 0 there."
         yield Doubtful("in evaluation, a coin decides whether the decoder is told the answer", place, cause=cause)
-    if not (rates := dict(evaluation.error_rates())):
-        raise NotChecked("no error rate was found")
+    accuracies, rates = dict(evaluation.accuracies(run)), dict(evaluation.error_rates())
+    if not (accuracies or rates):
+        raise NotChecked("no accuracy or error rate was found")
+    for place, pad in accuracies.items():
+        if pad is not None:
+            yield Doubtful(f"this accuracy counts the padding, id {pad}", place, cause=f"it lacks `labels != {pad}`.")
     for place in filter(rates.get, rates):
         yield Doubtful("the edit distance is divided by the length of the prediction, not of the reference", place)
-    return "each error rate is divided by the length of its reference"
+    return "each is measured on the true tokens alone"
 
 
 @step_law("snapshots")
@@ -53,8 +59,13 @@ def weights_that_are_set_aside_stay_as_they_were(run: Run, model: nn.Module) -> 
 @step_law("settings")
 def a_setting_is_read_somewhere(run: Run, model: nn.Module) -> Findings:
     """Otherwise a run is not the one that its settings record, and tuning them changes nothing."""
-    if not (found := list(names.settings())):
-        raise NotChecked("the script has no global batch size, learning rate, dropout or weight decay")
+    for optimizer in run.optimizers[-1:]:
+        for key in {key for group in optimizer.param_groups for key in group} - set(optimizer.defaults):
+            if guesses.GROUP_SETTING.fullmatch(key) and not lines_matching(rf"(\[|get\()['\"]{key}['\"]"):
+                place = next(iter(lines_matching(rf"['\"]{key}['\"]")), None)
+                yield Doubtful(f"{type(optimizer).__name__} ignores a group's `{key}`", place, cause="it is misnamed.")
+    if not (found := [*names.settings(), *arguments.options()]):
+        raise NotChecked("the script has no global or option for a batch size, rate or weight decay")
     for name, place, is_read in found:
         if not is_read:
             yield Doubtful(f"`{name}` is set, but nothing reads it", place, cause="a number or a default is used.")

@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from ...probe import guesses
 from ...probe.script.run import Backward, Run
 from ..diagnosis import batches, evaluation, unrolling
 from ..diagnosis.labels import CAUSES
@@ -88,7 +89,8 @@ def padding_carries_no_loss(run: Run, model: nn.Module) -> str:
         raise Doubtful(
             f"token {token} is never taught, although it stands inside the texts", loss.location, cause=cause
         )
-    if (token := batches.untaught_ending(seen)) is not None:
+    token = batches.skipped_ending(run.alignments, guesses.ending_ids(model))
+    if token is not None or (token := batches.untaught_ending(seen)) is not None:
         cause = "the end token is also the padding, and every label with that id is ignored."
         raise Doubtful(
             f"the end token, {token}, is never taught, so the model will not stop", loss.location, cause=cause

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import guesses
-from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, state_given
+from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, is_carried, state_given
 from ..operations import Location, base_of, caller, is_torchs, module_in, tensors_in, users_frame
 from .alignment import as_ids
 from .meter import METER
@@ -124,7 +124,7 @@ class Aftermath:
         forgets = bool(self.has_context) and not any(self.has_context)
         site, is_random = _call_site(sys._getframe(1)), self.drops or has_dropout(model, switched_on=True)
         stranger = model if self._is_untrained(model) else None
-        goes_on = any(state.any() and state.equal(end) for state in self.states for end in self.earlier_ends)
+        goes_on = any(is_carried(state, self.earlier_ends) for state in self.states)
         facts = site, is_random, forgets, goes_on, stranger
         self.run.predictions.append(Prediction(ids, best, decoy, *facts, logits.grad_fn))
         self.calls[site] += 1

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..graph import RECURRENT, state_given
+from ..graph import RECURRENT, is_carried, state_given
 from ..operations import Location, caller, tensors_in
 from .alignment import Alignment, best_of, of_one_head
 from .meter import METER
@@ -38,7 +38,7 @@ class Evaluation:
         return best_of([each for ids in grids for each in of_one_head(ids, *parts)])
 
     def goes_on_from(self, earlier: Evaluation) -> bool:
-        return self.start is not None and bool(self.start.any()) and any(map(self.start.equal, earlier.ends))
+        return self.start is not None and is_carried(self.start, earlier.ends)
 
 
 @dataclass

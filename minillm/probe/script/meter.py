@@ -1,9 +1,10 @@
 """Decides when the user's loops end, so that a script gets from its first steps to what follows its training."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from operator import length_hint
 from threading import current_thread, main_thread
 from typing import Any
 
@@ -24,6 +25,7 @@ class Meter:
     is_resting: Callable[[], bool] = bool  # whether the trained model's dropout is off
     is_watching: Callable[[], bool] = bool  # a training, or what follows one
     rested_after: int = 0  # no branch is forced until a later pass than this: it might switch dropout back on
+    skipped: int = 0  # items of the comprehension that has just been ended
     always_teaches: bool = False
     toss: str | None = None  # the place of one for teacher forcing, since the latest backward pass
     granted: Counter = field(default_factory=Counter)
@@ -43,6 +45,22 @@ class Meter:
             self.rested_after = self.trained_at
             return False
         return all(map(self.granted.get, branches)) or not self._grant(loop)
+
+    def until_it_ends(self, items: Iterable, loop: str) -> Iterable:
+        """For a list comprehension, which `filled_up` then gives its full length."""
+
+        def shortened(start: int, rest: Iterator) -> Iterator:
+            for item in rest:
+                if self.work - start > self.allowance and self.ends(start, loop, ()):
+                    self.skipped = 1 + length_hint(rest)
+                    return
+                yield item
+
+        return shortened(self.work, iter(items)) if self.ends_loops else items
+
+    def filled_up(self, results: list) -> list:
+        skipped, self.skipped = self.skipped, 0
+        return results + results[-1:] * skipped if skipped else results
 
     def is_due(self, start: int, branch: str) -> bool:
         """What a training loop does every so many steps, it does once before it is ended."""

@@ -32,12 +32,16 @@ class Metered(Editor):
         self.is_filling = False  # inside a loop that only fills in a tensor
         self.is_about_teaching = False  # the assignment or the branch that is being visited
 
+    @property
+    def _is_in_forward(self) -> bool:
+        return bool(self.function and self.function.name == "forward")
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         with patch.multiple(self, function=node, loop=None):
             return super().visit_FunctionDef(node)
 
     def visit_For(self, node: ast.For | ast.While) -> Any:
-        if self.function and self.function.name == "forward":
+        if self._is_in_forward:
             return self.generic_visit(node)
         start, branches = f"_minillm_{node.lineno}", list[str]()
         is_outermost_filling = not self.is_filling and _only_fills_in(node)
@@ -51,6 +55,15 @@ class Metered(Editor):
         return [parsed(f"{start} = {NAME}.work", node), node]
 
     visit_While = visit_For
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        """`[sample(model) for _ in range(100)]` is a loop too."""
+        self.generic_visit(node)
+        first = node.generators[0]
+        if isinstance(node.elt, ast.Call) and not (first.is_async or self._is_in_forward):
+            first.iter = passed_through("until_it_ends", first.iter, repr(self.place(node)))
+            return passed_through("filled_up", node, "")
+        return node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         with patch.object(self, "is_about_teaching", self.is_about_teaching or _chooses_the_truth(node)):

@@ -21,6 +21,7 @@ from .invocations import Invocation
 from .meter import METER
 from .readings import Readings
 from .scoring import Scoring
+from .tallies import Tallies
 from .variables import users_modules, variables_in
 
 
@@ -146,6 +147,7 @@ class Run:
     predictions: list[Prediction] = field(default_factory=list)
     readings: Readings = field(default_factory=Readings)
     evaluations: Evaluations = field(default_factory=Evaluations)
+    tallies: Tallies = field(default_factory=Tallies)
     overwrite: Location | None = None  # where a sampler writes into the text that batches are cut from
     line: str | None = None  # the innermost of the user's own, at the first backward pass
     loaders: list[DataLoader | None] = field(default_factory=list)  # the one that fed each backward pass
@@ -156,6 +158,12 @@ class Run:
     @property
     def loader(self) -> DataLoader | None:
         return statistics.mode(self.loaders) if self.loaders else None
+
+    @property
+    def kind(self) -> list:
+        """The line that trains, and the classes that it calls."""
+        classes = [{type(call.module) for call in batch.invocations} for batch in self.batches[:1]]
+        return [event.location for event in self.events[:1]] + classes
 
     @property
     def steps(self) -> int:

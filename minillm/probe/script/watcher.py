@@ -168,7 +168,9 @@ class Watcher(TorchFunctionMode):
                 self._before_backward(next(tensors_in(args)), caller(sys._getframe(1)))
                 return func(*args, **kwargs or {})
         result = self._observed(func, types, args, kwargs)
-        self.run.evaluations.note(getattr(func, "__name__", ""), args, kwargs or {}, result)
+        name = getattr(func, "__name__", "").strip("_")
+        self.run.evaluations.note(name, args, kwargs or {}, result)
+        self.run.tallies.note(name, args, result)
         if func in _UNINITIALISED and result.is_floating_point() and result.dtype.itemsize > 1:
             result.detach().fill_(UNSET)
         elif func is nn.functional.embedding:
