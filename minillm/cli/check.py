@@ -46,6 +46,7 @@ def _check_script(path: Path, arguments: list[str], seconds: float) -> Report:
         outcome = outcome if isinstance(second, ScriptCrashed) else second
     if isinstance(outcome, InputError):
         raise outcome
+    print(file=sys.stderr)  # the script may have stopped in the middle of a line
     return outcome
 
 
@@ -58,7 +59,6 @@ def _run_script(path: Path, arguments: list[str], seconds: float, folder: Path) 
         status = subprocess.call(
             [*command, *arguments], stdin=subprocess.DEVNULL, stdout=2, env=environment, cwd=folder
         )
-        print(file=sys.stderr)  # the script may have stopped in the middle of a line
         if not Path(scratch, "outcome").is_file():
             return InputError(f"{path}: its process ended with status {status} before there was a report")
         return pickle.loads(Path(scratch, "outcome").read_bytes())

@@ -77,9 +77,7 @@ RIGHT = {
     "one model, used before the next load": ("new = Model(11)", "new = model", "print(early, late)", "print(late)"),
 }
 WRONG = {
-    "a total that is reset for each batch": (
-        *("averages", "warn", "total = loss_of", "total += loss_of", "total = loss_of"),
-    ),
+    "a total that is reset for each batch": (*("averages", "total = loss_of", "total += loss_of", "total = loss_of"),),
     "divided by the rows": ("averages", "return total", "len(val_loader)", "len(val_loader.dataset)"),
     "weighted, and divided by the batches": ("averages", "return total", *BY_ROWS),
     "divided by another loader": ("averages", "return total", "len(val_loader)", "len(train_loader)"),
