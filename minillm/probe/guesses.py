@@ -68,6 +68,7 @@ BATCH_AXIS, TIME_AXIS = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|tim
 MEASUREMENT = r"\.shape\b|\.size\(|\blen\("
 SEEDS, RESUMES = r"(?i)seed|random_state|generator ?=", r"optim\w*\.load_state_dict\("
 RANDOM_SPLIT, SHUFFLE = r"(random|train_test)_split\((?!.*shuffle ?= ?False)", r"\.shuffle\((?!\w*train)"
+SPLITS_AT_BLANKS = r"\.split\(['\"] ['\"]\)"
 FIRST_PART = r"train\w*\b.*= .*\[ ?: ?[^]-]+\]"
 SAVES_WEIGHTS, SAVES_MORE = r"torch\.save\(\s*[\w.]+\.state_dict\(\)", r"dumps?\(|np\.save"
 PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+|\w+ - (last|prev)\w* >=? .+")

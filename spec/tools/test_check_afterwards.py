@@ -202,6 +202,17 @@ def test_a_comprehension_is_ended_as_a_loop_is(cli):
     assert passed(cli(script(*many, text=WRITING))) >= {"decoding", "ending"}
 
 
+def test_a_prompt_is_read_once(cli):
+    primed = (
+        "for _ in range(500)",
+        "prompt = torch.tensor([[1, 2, 3, 4]])\n_, memory = model(prompt)\nfor _ in range(500)",
+    )
+    again = "model(prompt)", "model(prompt)\nfor id in prompt.T: _, memory = model(id[None], memory)"
+
+    assert "decoding" in passed(cli(script(*primed, text=MODEL + STATEFUL)))
+    assert_one_finding(cli, "decoding", "warn", "self.gru(", *primed, *again, text=MODEL + STATEFUL)
+
+
 def test_a_sampler_leaves_the_training_data_alone(cli):
     in_place = "torch.tensor([[1]])", "text[:1, :1].clone()", "token = torch.dist", "token[:] = torch.dist"
 
@@ -279,6 +290,10 @@ LATE = {
     "an evaluation with dropout": ("mode", "warn", "found[name]", "    model.eval()\n", ""),
     "a wrong sampler": ("decoding", "fail", "multinomial", "[0, -1]", "[0, 0]"),
     "a folder that is never made": ("ending", "warn", "torch.save", '"last.pt"', '"runs/last.pt"'),
+    "a method that a tuple lacks": ("ending", "warn", "split()", 'scores()["second"]', "tuple(scores()).split()"),
+    "a whole model loaded as weights": (
+        *("ending", "warn", "torch.load", 'model.state_dict(), "last.pt")', 'model, "last.pt"); torch.load("last.pt")'),
+    ),
     "a misspelt name": ("ending", "warn", "torch.save", "model.state_dict", "modle.state_dict"),
     "a call that the model does not take": ("ending", "warn", "self.table", "model(rows).sum", "model(rows / 1).sum"),
 }

@@ -60,6 +60,15 @@ for epoch in range(9000):
 RESUMES = "valid_loader =", "if len(sys.argv) > 1: optimizer.load_state_dict(torch.load('last.pt'))\nvalid_loader ="
 LINES = "train_lines = [text[n : n + 40] + %r for n in range(0, 4000, 40)]\nletters ="
 MARKED = "to_letter =", "tokens = {id: letter + '</w>' * (id > 30) for letter, id in to_id.items()}\nto_letter ="
+FROM_SETS = """for word in zip(text, text[1:]):
+    for letter in set(word):
+        if letter not in to_id: to_id[letter] = len(to_id)
+"""
+STACK = """def stack(items):
+    rows = torch.zeros(4, 33, dtype=torch.long)
+    rows[: len(items)] = torch.stack([row for [row] in items])
+    return [rows]
+"""
 SAMPLED = "DataLoader(train_set, 4, sampler=torch.utils.data.SubsetRandomSampler(range({})))"
 OWN = "import types\nval_set = types.SimpleNamespace(ids={c: n for n, c in enumerate(letters[%d:], 1)})\nmodel = "
 UNKNOWN = (
@@ -83,6 +92,10 @@ RIGHT = {
         *("self.table(ids)", "self.places(torch.arange(ids.size(1))) + self.table(ids)"),
     ),
     "a seeded split that is resumed": (LOADERS, *RESUMES, "model = ", "torch.manual_seed(1); model = "),
+    "a short last batch": (
+        *(LOADERS, "valid_loader =", f"{STACK}valid_loader =", "4, shuffle=True", "4, True, collate_fn=stack"),
+        *("zeros(4,", "zeros(len(items),"),
+    ),
     "lines with an accent": (LOADERS, "letters =", LINES % "é"),
     "tokens that end a word": (SLICES, *MARKED, "(4,)", "(8,)"),
     "an equal vocabulary": (SLICES, "model = ", OWN % 0),
@@ -139,6 +152,17 @@ WRONG = {
     "tokens that end a word, and never occur": (
         *(SLICES, "vocabulary", "warn", "tokens =", *MARKED, "(4,)", "(8,)"),
         *("for letter in text]", "for letter in text if to_id[letter] <= 30]", "k=20_000", "k=25_000"),
+    ),
+    "the order of small sets": (
+        *(SLICES, "vocabulary", "warn", "to_id =", "{letter: id for id, letter in enumerate(letters, start=1)} | ", ""),
+        *("to_letter =", f"{FROM_SETS}to_letter ="),
+    ),
+    "an empty word": (
+        *(SLICES, "vocabulary", "warn", "split(' ')", "sorted(set(text))", "sorted({*text, *'a  b'.split(' ')})"),
+    ),
+    "rows that are made up": (
+        *(LOADERS, "batches", "warn", "def stack", "valid_loader =", f"{STACK}valid_loader ="),
+        *("4, shuffle=True", "4, True, collate_fn=stack"),
     ),
     "tokens that are shuffled": (
         *(SLICES, "batches", "warn", "train_data, val_data ="),

@@ -58,6 +58,10 @@ COPY = "copy.deepcopy(model.state_dict())"
 
 RIGHT = {
     "as it is": (),
+    "a best score that starts at 0": (
+        *("for epoch in", "best_score = 0\nfor epoch in", "    if (latest :="),
+        "    if epoch > best_score: best_score = epoch\n    if epoch < best_score: break\n    if (latest :=",
+    ),
     "weighted by rows": (*BY_ROWS, "len(val_loader)", "len(val_loader.dataset)"),
     "the mean so far": ("running / 50", "epoch_loss / (step + 1)"),
     "counted by a list": (
@@ -77,7 +81,11 @@ RIGHT = {
     "one model, used before the next load": ("new = Model(11)", "new = model", "print(early, late)", "print(late)"),
 }
 WRONG = {
-    "a total that is reset for each batch": (*("averages", "total = loss_of", "total += loss_of", "total = loss_of"),),
+    "a total that is reset for each batch": ("averages", "total = loss_of", "total += loss_of", "total = loss_of"),
+    "a best loss that starts at 0": (
+        *("snapshots", "best_loss = 0", "for epoch in", "best_loss = 0\nfor epoch in"),
+        *("    if (latest :=", "    if epoch_loss < best_loss: best_loss = epoch_loss\n    if (latest :="),
+    ),
     "divided by the rows": ("averages", "return total", "len(val_loader)", "len(val_loader.dataset)"),
     "weighted, and divided by the batches": ("averages", "return total", *BY_ROWS),
     "divided by another loader": ("averages", "return total", "len(val_loader)", "len(train_loader)"),

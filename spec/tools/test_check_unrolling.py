@@ -39,6 +39,13 @@ while True:
 WRONG = {
     "a state that is dropped": ("unrolling", "fail", "self.cell(", "self.head(new), new", "self.head(new), state"),
     "a misspelt input": ("unrolling", "fail", "self.table(token)", "token = target[t]", "tokne = target[t]"),
+    "a bidirectional layer that is stepped": (
+        *("unrolling", "warn", "self.encoder(", "nn.GRU(8, 8)", "nn.GRU(8, 4, bidirectional=True)"),
+        "memory, [state] = self.encoder(self.table(source))",
+        "both, memory = None, []"
+        "\n        for x in self.table(source): y, both = self.encoder(x[None], both); memory += y"
+        "\n        memory, state = torch.stack(memory), torch.cat(list(both), -1)",
+    ),
     "a score that is linear": ("unrolling", "warn", "softmax", ".tanh()", ""),
     "the start row in the loss": (
         "loss",

@@ -169,6 +169,24 @@ def ends_short(loader: DataLoader | None) -> bool:
     return False
 
 
+def filler(run: Run) -> int | None:
+    """The id of the rows that a loader's own `collate_fn` makes up for a short last batch, if the loss counts it."""
+    loader: Any = run.loader
+    if loader is None or not run.alignments or loader.collate_fn is default_collate or loader.drop_last:
+        return None
+    rows = len(run.alignments[0].ids)
+    with suppress(Exception):  # the user's code
+        size = len(loader.dataset)
+        last = range(size - (size % loader.batch_size or loader.batch_size), size)
+        for x in tensors_in(loader.collate_fn([loader.dataset[place] for place in last])):
+            if x.dtype == torch.int64 and x.dim() == 2 and x.shape.count(rows) == 1 and x.max() > 1:
+                *_, row = x = x if len(x) == rows else x.T
+                is_made_up = len(row) > 2 and len(row.unique()) == 1 < len(x[0].unique())
+                if is_made_up and not any(row[0].item() in (-100, *each.ignored.unique()) for each in run.alignments):
+                    return int(row[0])
+    return None
+
+
 def _unread_masks(batch: Batch) -> dict[str, torch.Tensor]:
     """Variables and arguments that mark a source's padding, and are at most moved to a device."""
     read = {id(x) for op in batch.operations if op.name not in ("to", "cuda", "cpu") for x in op.inputs}

@@ -80,6 +80,19 @@ def overwritten_totals() -> Iterator[tuple[str, str]]:
                         yield name, f"{file}:{line.lineno}"
 
 
+def unbeatable_bests() -> Iterator[tuple[str, str]]:
+    """Lowest losses that start at 0, and highest scores that start at infinity."""
+    for _, node in nodes():
+        match node:
+            case ast.If(test) if found := re.search(r"\w ([<>])=? ([\w.]*best\w*)\b(?!\[)", ast.unparse(test)):
+                sign, name = found.groups()
+                start = r"0\.?0?" if sign == "<" else r"(float\(.inf.\)|\w+\.inf)"
+                starts = lines_matching(rf"(?<![\w.]){re.escape(name)} ?= ?{start}\s*$")
+                is_set_only_here = name in assigned_in(node) and len(lines_matching(rf"\b{name} ?=[^=]")) == 2
+                if is_set_only_here and " or " not in ast.unparse(test):  # as in `epoch == 0 or loss < best`
+                    yield from ((name, place) for place in starts[:1])
+
+
 def _is_read_after(name: str, place: str) -> bool:
     outside_strings = r"""^([^'"]|'[^']*'|"[^"]*")*"""
     return bool(lines_matching(rf"{outside_strings}(?<![\w.]){re.escape(name)}\b(?!\s*=[^=])", after=place))

@@ -41,6 +41,12 @@ def stateless(batch: Batch) -> Operation | None:
     return next((steps[1] for steps in _single_steps(batch) if not any(starmap(follows, pairwise(steps)))), None)
 
 
+def stepped_in_both_directions(batch: Batch) -> Operation | None:
+    """A layer's last flags say whether it is bidirectional, and whether its batch comes first."""
+    firsts = (steps[0] for steps in _single_steps(batch) if not steps[0].name.endswith("cell"))
+    return next((op for op in firsts if op.args[-2] is True and op.outputs[0].dim() == 3), None)
+
+
 def stuck_input(batch: Batch) -> Operation | None:
     """An untrained decoder may pick one token again and again, but each is then a new tensor."""
 

@@ -1,5 +1,7 @@
 """Finds the dicts that turn a script's tokens into ids, and back."""
 
+import ast
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from torch import Tensor
 from ...probe import guesses
 from ...probe.operations import Operation
 from ...probe.script.run import Run
+from ...probe.script.texts import nodes
 from ...probe.script.variables import lines_matching
 
 FEWEST_TOKENS, SPECIALS = 8, 5  # in a vocabulary; by which its size may differ from the model's
@@ -49,10 +52,20 @@ class Vocabulary:
 
     def has_the_order_of_a_set(self) -> bool:
         """A set lists its items by the last bits of their hashes, but for a few that collide."""
+        if self.name.rpartition(".")[2] in _filled_from_sets():
+            return True
         hashes = [hash(token) for token in sorted(self.ids, key=self.ids.__getitem__)]
         sizes = (2 ** (len(hashes).bit_length() + extra) for extra in range(4))
         rises = max(sum(a % size <= b % size for a, b in pairwise(hashes)) for size in sizes)
         return rises > 0.55 * len(hashes) + 1.2 * len(hashes) ** 0.5  # chance gives a half, give or take 0.3 roots
+
+
+def _filled_from_sets() -> Iterator[str]:
+    """As in `for word in set(sentence): ids[word] = len(ids)`, where each set is too small to show its order."""
+    for _, node in nodes():
+        match node:
+            case ast.For(ast.Name(token), ast.Call(ast.Name("set"))):
+                yield from re.findall(rf"(\w+)\[{token}\] = ", ast.unparse(node))
 
 
 def _dicts(run: Run, keys: type, values: type) -> Iterator[tuple[str, dict]]:

@@ -4,9 +4,9 @@ from itertools import islice
 
 from torch import nn
 
-from ...probe.guesses import FEWEST_LABELS, MOST_UNKNOWN
+from ...probe.guesses import FEWEST_LABELS, MOST_UNKNOWN, SPLITS_AT_BLANKS
 from ...probe.script.run import Run
-from ...probe.script.variables import defined_at
+from ...probe.script.variables import defined_at, lines_matching
 from ..diagnosis import evaluation, splits, vocabularies
 from ..law import Doubtful, Findings, NotChecked, step_law
 
@@ -58,6 +58,9 @@ def each_token_has_one_id_of_its_own(run: Run, model: nn.Module) -> Findings:
         name, place = f"`{each.name}`", defined_at(each.name)
         if pair := each.collision():
             yield Doubtful(f"in {name}, {pair[0]!r} and {pair[1]!r} share an id", place)
+        if each.ids.get("") and (splits_at_blanks := lines_matching(SPLITS_AT_BLANKS)):  # id 0 may be padding
+            cause = "split(' ') gives one for each extra space. Use split()."
+            yield Doubtful(f"the empty string is a word of {name}", splits_at_blanks[0], cause=cause)
         if each.highest >= each.room:
             message = f"{name} has the id {each.highest}, but the model has {each.room} tokens"
             yield Doubtful(message, place, cause="the size is taken before the special tokens are added.")

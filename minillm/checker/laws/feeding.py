@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from torch import nn
 
+from ...probe.operations import first_line_of
 from ...probe.script.run import Run
 from ...probe.script.variables import defined_at
 from ..diagnosis import batches, coverage, evaluation, passages, splits
@@ -16,6 +17,10 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findi
     if batches.ends_short(run.loader):
         message = "the data set's last item has another shape, so a batch that holds it will raise an error"
         yield Doubtful(message, defined_at("__len__"), cause="__len__ counts windows that run past the text's end.")
+    if (id := batches.filler(run)) is not None:
+        message = f"a short last batch is filled up with rows of token {id}, which count in the loss"
+        place = first_line_of(run.loader.collate_fn) if run.loader else None
+        yield Doubtful(message, place, cause="the tensor has the batch size's rows, and not those of this batch.")
     if short := coverage.short_epoch(run):
         cut, share = short
         message = f"this loop's slices reach only the first {share:.0%} of the data that they are cut from"

@@ -48,6 +48,8 @@ def weights_that_are_set_aside_stay_as_they_were(run: Run, model: nn.Module) -> 
     for snapshot in records.live_snapshots(run):
         message = f"`{snapshot.name}` holds the very weights that go on training"
         yield Doubtful(message, snapshot.place, cause="copy.deepcopy() is missing.")
+    for name, place in dict(records.unbeatable_bests()).items():
+        yield Doubtful(f"no score can beat the one that `{name}` starts at, so nothing is ever kept", place)
     for first, second in records.overwritten_loads(run):
         message = f"`{first.name}` and `{second.name}` are one model, so this load replaces the one before"
         yield Doubtful(message, second.place, cause="each checkpoint needs a model of its own.")

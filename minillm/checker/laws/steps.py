@@ -42,7 +42,7 @@ def each_update_follows_fresh_gradients(run: Run, model: nn.Module) -> Findings:
     return f"in {run.steps} steps"
 
 
-@step_law("optimizer")
+@step_law("optimizer", follows_from=("registered",))
 def the_optimizer_holds_every_weight(run: Run, model: nn.Module) -> Findings:
     """One that it lacks gets gradients, and never moves. A weight that should stay is frozen."""
     if not (updates := run.of_kind(Update)) or not run.start:

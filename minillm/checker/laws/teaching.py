@@ -110,6 +110,9 @@ def each_step_of_a_loop_builds_on_the_step_before(run: Run, model: nn.Module) ->
     if step := unrolling.stateless(batch):
         cause = "the new state is dropped, or the old one is returned or passed in."
         yield Broken("no step of this layer gets the state of the step before", step.location, cause=cause)
+    if both := unrolling.stepped_in_both_directions(batch):
+        cause = "it gets one token at a time. Give it the whole text."
+        yield Doubtful("the backward half of this bidirectional layer reads forwards too", both.location, cause=cause)
     if lookup := unrolling.stuck_input(batch):
         cause = "the next input is never assigned, or to another name."
         yield Broken("every step of the decoder reads the same token", lookup.location, cause=cause)

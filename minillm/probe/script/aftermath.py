@@ -20,6 +20,7 @@ from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, is_carried, state_g
 from ..operations import Location, base_of, caller, is_torchs, module_in, tensors_in, users_frame
 from .alignment import as_ids
 from .meter import METER
+from .rereading import Rereading
 from .run import Draw, Prediction, Run, has_dropout
 from .scoring import UNSCORED
 
@@ -44,7 +45,7 @@ class Aftermath:
         self.users = {op.module for op in ends if op.module and set(self.weights) & set(map(base_of, op.inputs))}
         self.texts = {base_of(ids) for each in run.alignments for ids in each.read if _is_a_small_part(ids)}
         self.twins: dict[Tensor, tuple[nn.Module, bool]] = {}
-        self.modules_seen = 0
+        self.modules_seen, self.rereading = 0, Rereading()
         self.calls, self.learnt_at = Counter[Location | None](), 0.0  # by site; the time of the last that told anything
         self.states: list[Tensor] = []  # that recurrent layers were given
         self.ends: list[Tensor] = []  # and that they returned
@@ -75,6 +76,8 @@ class Aftermath:
             state = state_given(args).detach().clone()
             self.has_context.append(bool(state.any()) and not any(map(state.equal, self.earlier_states)))
             self.states.append(state)
+            if self.rereading.is_complete_after(args, result):
+                self.run.rereading = caller(sys._getframe(1))
             self.ends += [x.detach() for x in tensors_in(result)]
         elif name == "dropout":
             if kwargs.get("training") and kwargs.get("p") and (place := caller(sys._getframe(1))):

@@ -148,6 +148,7 @@ class Run:
     readings: Readings = field(default_factory=Readings)
     evaluations: Evaluations = field(default_factory=Evaluations)
     tallies: Tallies = field(default_factory=Tallies)
+    rereading: Location | None = None  # of a recurrent layer that reads one prompt twice over
     overwrite: Location | None = None  # where a sampler writes into the text that batches are cut from
     line: str | None = None  # the innermost of the user's own, at the first backward pass
     loaders: list[DataLoader | None] = field(default_factory=list)  # the one that fed each backward pass
