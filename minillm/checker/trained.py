@@ -22,8 +22,8 @@ from ..probe.signatures import signature_of
 from ..probe.weights import defined_at
 from ..report import GRAVITY, Report, Result
 from . import judged
-from .diagnosis.batches import seen_in
 from .diagnosis.rerun import sees_the_future
+from .diagnosis.usage import seen_in
 from .diagnosis.weights import some
 from .law import Broken, Doubtful, NotChecked
 from .laws import LAWS, STEP_LAWS

@@ -1,22 +1,16 @@
 """Reads what a script's real batches teach."""
 
-from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
 from ...probe import guesses
-from ...probe.graph import RECURRENT, is_carried, state_given
-from ...probe.operations import Operation, tensors_in
+from ...probe.operations import Operation
 from ...probe.script.alignment import Alignment, trailing_runs
 from ...probe.script.program import Program
 from ...probe.script.run import Batch, Run
 from ...probe.script.scoring import UNSCORED, Scoring
 from ..law import Broken, NotChecked
-from ..subject import Seen
 from .labels import CAUSES
 
 MOST_ACCUMULATED = 64  # batches; a smaller divisor may be their number
@@ -155,38 +149,6 @@ def second_division(scoring: Scoring) -> int | None:
     return int(divisor) if divisor > 1 and float(divisor) in counts else None
 
 
-def ends_short(loader: DataLoader | None) -> bool:
-    """Whether its data's last item cannot be stacked with the others, although those from the first half can."""
-    if loader is None or loader.collate_fn is not default_collate or isinstance(loader.dataset, IterableDataset):
-        return False
-    data: Any = loader.dataset
-    while isinstance(data, Subset):
-        data = data.dataset
-    with suppress(Exception):  # the user's code, on items that the script may never ask for
-        places = 0, len(data) // 4, len(data) // 2, len(data) - 1
-        *others, last = (tuple(x.shape for x in tensors_in(default_collate([data[place]]))) for place in places)
-        return len(set(others)) == 1 and last not in others
-    return False
-
-
-def filler(run: Run) -> int | None:
-    """The id of the rows that a loader's own `collate_fn` makes up for a short last batch, if the loss counts it."""
-    loader: Any = run.loader
-    if loader is None or not run.alignments or loader.collate_fn is default_collate or loader.drop_last:
-        return None
-    rows = len(run.alignments[0].ids)
-    with suppress(Exception):  # the user's code
-        size = len(loader.dataset)
-        last = range(size - (size % loader.batch_size or loader.batch_size), size)
-        for x in tensors_in(loader.collate_fn([loader.dataset[place] for place in last])):
-            if x.dtype == torch.int64 and x.dim() == 2 and x.shape.count(rows) == 1 and x.max() > 1:
-                *_, row = x = x if len(x) == rows else x.T
-                is_made_up = len(row) > 2 and len(row.unique()) == 1 < len(x[0].unique())
-                if is_made_up and not any(row[0].item() in (-100, *each.ignored.unique()) for each in run.alignments):
-                    return int(row[0])
-    return None
-
-
 def _unread_masks(batch: Batch) -> dict[str, torch.Tensor]:
     """Variables and arguments that mark a source's padding, and are at most moved to a device."""
     read = {id(x) for op in batch.operations if op.name not in ("to", "cuda", "cpu") for x in op.inputs}
@@ -202,51 +164,3 @@ def unread_source_mask(run: Run) -> str | None:
     """It must be new in each step: one that stays may be left over from a demonstration."""
     pairs = pairwise(map(_unread_masks, run.batches))
     return next((name for a, b in pairs for name in a if b.get(name, a[name]) is not a[name]), None)
-
-
-def carrier(before: Batch, after: Batch) -> Operation | None:
-    """The recurrent layer that starts a batch from the state in which the batch before ended."""
-    ends = [x for operation in before.operations if operation.name in RECURRENT for x in operation.outputs]
-    first = next((operation for operation in after.operations if operation.name in RECURRENT), None)
-    return first if first and is_carried(state_given(first.args), ends) else None
-
-
-def stuck_state(run: Run) -> Operation | None:
-    """A recurrent layer that gets the very same tensor in batches that follow on. New zeros may be meant."""
-    firsts = [next((op for op in batch.operations if op.name in RECURRENT), None) for batch in run.batches]
-    if len(firsts) < 3 or not all(firsts) or len(run.alignments) != len(firsts):
-        return None
-    states = [state_given(op.args) for op in firsts if op]
-    is_stuck = len({state.data_ptr() for state in states}) == 1 and not (states[0].any() or states[0].requires_grad)
-    follows = all(a.ids.shape == b.ids.shape and continues(a, b) for a, b in pairwise(run.alignments))
-    return firsts[0] if is_stuck and follows and len(run.alignments[0].ids[:, 0].unique()) > 1 else None
-
-
-def continues(before: Alignment, after: Alignment) -> bool:
-    """Whether each row starts with the token that was last predicted."""
-    if before.ids.shape != after.ids.shape:
-        return True
-    return bool((before.labels[:, -1] == after.ids[:, 0]).float().mean() > 0.5)
-
-
-def _has_one_label_a_row(program: Program) -> bool:
-    labels = program.batch.scoring.labels
-    return len(labels) == len(program.slots) == 1 and labels[0].numel() in program.by_rows(program.slots[0]).shape
-
-
-def seen_in(run: Run) -> Seen:
-    rows = [alignment.ids for alignment in run.alignments]
-    programs = [Program(batch) for batch in run.batches if batch.scoring.heads]
-    sources = [program.by_rows(program.source).cpu() for program in programs if program.source is not None]
-    ends = [id for source in sources for id in source[trailing_runs(source)[:, -1], -1].tolist()]
-    # If all sources are padded to one length, the padding is simply part of the question.
-    pad = max(ends, key=ends.count) if len(ends) > 1 and len({source.size(1) for source in sources}) > 1 else None
-    steps = {operation.name for batch in run.batches for operation in batch.scoring.between}
-    seen = Seen(takes_the_log={"log", "softmax"} <= steps)
-    if not rows:
-        return replace(seen, scores_only_the_end=bool(programs) and all(map(_has_one_label_a_row, programs)))
-    length = rows[0].size(1) if len(rows) > 2 and len({ids.size(1) for ids in rows}) == 1 else None
-    is_cut_from_a_text = not any(trailing_runs(ids)[:, -3:].all(dim=1).any() for ids in rows) and len(rows[0]) > 1
-    openings = frozenset(id for ids in rows for id in ids[:, 0].tolist())
-    length = length if is_cut_from_a_text else None
-    return replace(seen, openings=openings, source_padding=pad, rows=len(rows[0]), length=length)

@@ -13,7 +13,7 @@ from ...probe.script.run import Run
 from ...probe.script.scoring import UNSCORED
 from ...probe.script.tallies import Tally
 from ...probe.script.texts import calls, functions
-from . import batches
+from . import batches, states
 
 
 def _shown(call: ast.Call) -> Iterator[tuple[str, str]]:
@@ -58,7 +58,7 @@ def scored_padding(run: Run) -> tuple[Evaluation, int] | None:
 
 def misplaced_state(run: Run) -> Evaluation | None:
     pairs = pairwise(_aligned(run))
-    carried = [(b, batches.continues(before, after)) for (a, before), (b, after) in pairs if b.goes_on_from(a)]
+    carried = [(b, states.continues(before, after)) for (a, before), (b, after) in pairs if b.goes_on_from(a)]
     return carried[0][0] if carried and not any(continues for _, continues in carried) else None
 
 

@@ -7,17 +7,17 @@ from torch import nn
 from ...probe.operations import first_line_of
 from ...probe.script.run import Run
 from ...probe.script.variables import defined_at
-from ..diagnosis import batches, coverage, evaluation, passages, splits
+from ..diagnosis import batches, coverage, evaluation, loaders, passages, splits, states
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 
 @step_law("batches")
 def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findings:
     """A step learns from as many examples as really differ. Only warnings: such a run learns too, but far less."""
-    if batches.ends_short(run.loader):
+    if loaders.ends_short(run.loader):
         message = "the data set's last item has another shape, so a batch that holds it will raise an error"
         yield Doubtful(message, defined_at("__len__"), cause="__len__ counts windows that run past the text's end.")
-    if (id := batches.filler(run)) is not None:
+    if (id := loaders.filler(run)) is not None:
         message = f"a short last batch is filled up with rows of token {id}, which count in the loss"
         place = first_line_of(run.loader.collate_fn) if run.loader else None
         yield Doubtful(message, place, cause="the tensor has the batch size's rows, and not those of this batch.")
@@ -63,14 +63,14 @@ def a_state_is_carried_only_into_the_text_that_follows(run: Run, model: nn.Modul
     if scored := evaluation.misplaced_state(run):
         message = "in evaluation, the state is carried into a batch whose rows do not continue the last"
         yield Doubtful(message, scored.location, cause=cause)
-    if stuck := batches.stuck_state(run):
+    if stuck := states.stuck_state(run):
         message = "each row continues the batch before, but every batch starts from one and the same state"
         raise Doubtful(message, stuck.location, cause="the state that the model returns is dropped.")
-    pairs = ((a, b, batches.carrier(a, b)) for a, b in pairwise(run.batches))
+    pairs = ((a, b, states.carrier(a, b)) for a, b in pairwise(run.batches))
     carried = [(a.alignment, b.alignment, layer) for a, b, layer in pairs if layer and a.alignment and b.alignment]
     if len(carried) < 2:
         raise NotChecked("no state is carried from batch to batch")
-    if not any(batches.continues(before, after) for before, after, _ in carried):
+    if not any(states.continues(before, after) for before, after, _ in carried):
         message = "the state is carried into a batch whose rows do not continue those of the batch before"
         raise Doubtful(message, carried[0][2].location, cause=cause)
     return "each row goes on where it stopped"

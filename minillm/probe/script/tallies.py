@@ -28,7 +28,8 @@ class Tallies:
             self.best = [*tensors_in(result)][-1]
         elif name in ("eq", "ne") and len(sides := list(tensors_in(args))) == 2:
             others = [x for x in sides if self.best is not None and base_of(x) is not base_of(self.best)]
-            self.matches = (result, name, others[0]) if len(others) == 1 and result.numel() > 1 else None
+            are_labels = len(others) == 1 and others[0].numel() == result.numel() > 1
+            self.matches = (result, name, others[0]) if are_labels else None
         elif self.matches and args and args[0] is self.matches[0]:
             _, comparison, labels = self.matches
             if name in ("sum", "mean") and not result.dim():

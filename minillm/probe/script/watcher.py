@@ -39,6 +39,7 @@ CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward pass
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
 _INDEXING = {Tensor.__getitem__, Tensor.__setitem__}
 _UNINITIALISED = {torch.empty, torch.empty_like}
+_HOLDING_UNSET = {torch.bfloat16, torch.float32, torch.float64}
 _LOSSES = nn.functional.cross_entropy, nn.functional.nll_loss
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 _SCALING = {"GradScaler.scale", "GradScaler.unscale_", "GradScaler.step"}
@@ -171,7 +172,7 @@ class Watcher(TorchFunctionMode):
         name = getattr(func, "__name__", "").strip("_")
         self.run.evaluations.note(name, args, kwargs or {}, result)
         self.run.tallies.note(name, args, result)
-        if func in _UNINITIALISED and result.is_floating_point() and result.dtype.itemsize > 1:
+        if func in _UNINITIALISED and result.layout == torch.strided and result.dtype in _HOLDING_UNSET:
             result.detach().fill_(UNSET)
         elif func is nn.functional.embedding:
             self.run.readings.note_lookup(args[0], args[1], result)
