@@ -51,7 +51,10 @@ def _check_script(path: Path, arguments: list[str], seconds: float) -> Report:
 
 
 def _run_script(path: Path, arguments: list[str], seconds: float, folder: Path) -> Report | InputError:
-    start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import minillm.checker.script as s"
+    start = (  # our own modules are compiled only once, unlike the user's
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); sys.dont_write_bytecode = "
+        f"{sys.dont_write_bytecode}; import minillm.checker.script as s; sys.dont_write_bytecode = True"
+    )
     with TemporaryDirectory(prefix="minillm-", ignore_cleanup_errors=True) as scratch:
         python = [sys.executable, "-P", "-Wignore:resource_tracker"]  # ending it abruptly leaves locks to be cleared
         command = [*python, "-c", f"{start}; s.main(*sys.argv[1:])", scratch, str(seconds), str(path)]

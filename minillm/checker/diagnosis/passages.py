@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -28,6 +29,13 @@ def _share_in(ids: Tensor, rows: list[str]) -> float:
     return sum(row in text for row in rows) / len(rows)
 
 
+def _is_a_rearrangement(part: Tensor, whole: Tensor, classes: int) -> bool:
+    """Of most of it. Its beginning, as it stands, is none."""
+    if 2 * part.numel() < len(whole) or part.equal(whole[: len(part)]):
+        return False
+    return bool((part.flatten().bincount(minlength=classes) <= whole.bincount(minlength=classes)).all())
+
+
 def scrambled(run: Run) -> tuple[str, str] | None:
     """The whole text, and a rearrangement of it, if the rows are passages only of that."""
     rows = [spelled(row) for each in run.alignments for row in each.ids[:MOST_ROWS] if len(row) >= SHORTEST_ROW]
@@ -36,10 +44,8 @@ def scrambled(run: Run) -> tuple[str, str] | None:
     streams = dict(_streams(run, classes := run.batches[-1].scoring.classes))
     longest = max((ids.numel() for ids in streams.values()), default=0)
     wholes = ((name, ids) for name, ids in streams.items() if ids.shape == (longest,))
-    for name, whole in (each for each in wholes if _share_in(each[1], rows) < 0.25):
-        for other, part in streams.items():
-            counts = [torch.bincount(ids.flatten(), minlength=classes) for ids in (part, whole)]
-            is_made_of_it = 2 * part.numel() >= longest and (counts[0] <= counts[1]).all()
-            if is_made_of_it and max(_share_in(ids, rows) for ids in (part, part.t())) == 1:
-                return name, other
+    for (name, whole), (other, part) in product(wholes, streams.items()):
+        is_suspect = _is_a_rearrangement(part, whole, classes) and _share_in(whole, rows) < 0.25
+        if is_suspect and max(_share_in(ids, rows) for ids in (part, part.t())) == 1:
+            return name, other
     return None
