@@ -131,9 +131,11 @@ def state_given(arguments: tuple) -> Tensor:
 
 def is_carried(state: Tensor, ends: list[Tensor]) -> bool:
     """Whether it is one in which a recurrent layer ended. A packed batch puts its rows in another order."""
+    if not state.any():
+        return False
     numbers = state.detach().flatten().sort().values
     alike = (end.detach() for end in ends if end.shape == state.shape)
-    return bool(state.any()) and any(end.flatten().sort().values.equal(numbers) for end in alike)
+    return any(end.flatten().sort().values.equal(numbers) for end in alike)
 
 
 def _carriers(operation: Operation) -> list[Operation]:

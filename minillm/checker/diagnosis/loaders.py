@@ -35,8 +35,8 @@ def filler(run: Run) -> int | None:
         last = range(size - (size % loader.batch_size or loader.batch_size), size)
         for x in tensors_in(loader.collate_fn([loader.dataset[place] for place in last])):
             if x.dtype == torch.int64 and x.dim() == 2 and x.shape.count(rows) == 1 and x.max() > 1:
-                *_, row = x = x if len(x) == rows else x.T
-                is_made_up = len(row) > 2 and len(row.unique()) == 1 < len(x[0].unique())
+                first, row = (x if len(x) == rows else x.T)[[0, -1]]
+                is_made_up = len(row) > 2 and len(row.unique()) == 1 < len(first.unique())
                 if is_made_up and not any(row[0].item() in (-100, *each.ignored.unique()) for each in run.alignments):
                     return int(row[0])
     return None

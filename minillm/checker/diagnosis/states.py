@@ -8,16 +8,20 @@ from ...probe.script.alignment import Alignment
 from ...probe.script.run import Batch, Run
 
 
+def _first_recurrence(batch: Batch) -> Operation | None:
+    return next((operation for operation in batch.operations if operation.name in RECURRENT), None)
+
+
 def carrier(before: Batch, after: Batch) -> Operation | None:
     """The recurrent layer that starts a batch from the state in which the batch before ended."""
     ends = [x for operation in before.operations if operation.name in RECURRENT for x in operation.outputs]
-    first = next((operation for operation in after.operations if operation.name in RECURRENT), None)
+    first = _first_recurrence(after)
     return first if first and is_carried(state_given(first.args), ends) else None
 
 
 def stuck_state(run: Run) -> Operation | None:
     """A recurrent layer that gets the very same tensor in batches that follow on. New zeros may be meant."""
-    firsts = [next((op for op in batch.operations if op.name in RECURRENT), None) for batch in run.batches]
+    firsts = list(map(_first_recurrence, run.batches))
     if len(firsts) < 3 or not all(firsts) or len(run.alignments) != len(firsts):
         return None
     states = [state_given(op.args) for op in firsts if op]

@@ -60,8 +60,9 @@ def training_loops() -> Iterator[tuple[str, ast.For | ast.While]]:
         yield from ((file, loop) for loop in loops if ".backward(" in ast.unparse(loop))
 
 
-def nodes() -> Iterator[tuple[str, ast.AST]]:
-    return ((file, node) for file, text in texts().items() for node in ast.walk(compiled(text, ast.PyCF_ONLY_AST)))
+@cache  # a dozen checks go through them
+def nodes() -> list[tuple[str, ast.AST]]:
+    return [(file, node) for file, text in texts().items() for node in ast.walk(compiled(text, ast.PyCF_ONLY_AST))]
 
 
 def calls() -> Iterator[tuple[str, ast.Call]]:
