@@ -150,7 +150,7 @@ class Script:
 
     def _check_the_runs(self) -> bool:
         """Those that are new, and whether any had a new kind of model. A lone backward pass is no training."""
-        built, known = list(self.watcher.built), len(self.trainings)
+        built, known = list(self.watcher.built.modules), len(self.trainings)
         runs = [run for run in self.watcher.runs if run.events and (owners_of(run, built) or run.alignments)]
         for run in [run for run in runs if run.steps > 1] or runs[-1:]:
             if not any(run is each.run for each in self.trainings):
@@ -166,7 +166,9 @@ class Script:
         if not self.has_ended:
             advice = "make it smaller with its own arguments, after --, or raise --time-limit"
             raise InputError(f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}")
-        models = [model for model in outermost(list(self.watcher.built)) if next(model.parameters(), None) is not None]
+        models = [
+            model for model in outermost(list(self.watcher.built.modules)) if next(model.parameters(), None) is not None
+        ]
         if self.error and (self.path.suffix != ".ipynb" or self.watcher.run.optimizers or not models):
             raise ScriptCrashed(self.error)
         if not models:

@@ -17,6 +17,9 @@ SETUP = (
 )
 WRONG = {
     "a weight that is left empty": ("initialisation", "fail", "self.gain =", "; nn.init.ones_(self.gain)", ""),
+    "one from the old constructor": (
+        *("initialisation", "fail", "self.gain =", "torch.empty(E)); nn.init.ones_(self.gain)", "torch.Tensor(E))"),
+    ),
     "one vector for every position": (
         *("initialisation", "warn", "self.places =", "arange(20.0)", "arange(8.0)"),
         *(".T.contiguous()", ".contiguous()"),
@@ -34,6 +37,12 @@ WRONG = {
 
 def test_a_model_that_is_built_right_passes(cli):
     assert passed(cli(script(*SETUP))) >= {"initialisation", "arguments"}
+
+
+def test_the_old_constructor_keeps_the_numbers_that_it_is_given(cli):
+    edits = "torch.empty(E)); nn.init.ones_(self.gain)", "torch.Tensor([1] * E)); assert self.gain.sum() == E"
+
+    assert "initialisation" in passed(cli(script(*SETUP, *edits)))
 
 
 @pytest.mark.parametrize("case", WRONG)
@@ -106,19 +115,24 @@ def test_a_backward_pass_that_outlasts_the_time_limit_is_waited_for(cli):
     assert "labels" in passed(done)
 
 
-FILLING = """
-class Spy:
-    def __index__(self):
-        is_watched.append(torch._C._is_torch_function_mode_enabled())
-        return 0
+PREPARATION = """
+is_watched, table = torch._C._is_torch_function_mode_enabled, torch.zeros(5000)
 
-table, spy, is_watched = torch.zeros(3), Spy(), []
-for n in range(1):
-    table[int(spy)] = 1
-int(spy)
-assert is_watched == [False, True]
+def encoded(n):
+    table[n] = torch.tensor(n).sqrt()
+    return is_watched()
+
+for part in ("train", "val"):
+    seen = [encoded(n) for n in range(5000)]; table.cuda()
+    assert seen[0] and not any(seen[1000:]) and is_watched()
 def main"""
 
 
-def test_a_loop_that_only_fills_in_a_tensor_is_not_watched(cli):
-    assert "causal" in passed(cli(script("def main", FILLING)))
+def test_a_long_preparation_is_not_watched_but_what_follows_it_is(cli):
+    assert "causal" in passed(cli(script("def main", PREPARATION)))
+
+
+def test_a_preparation_that_needs_a_gpu_throughout_is_watched_throughout(cli):
+    on_a_gpu = "def main", "ids = [torch.tensor(n, device='cuda') + 1 for n in range(5000)]\ndef main"
+
+    assert "causal" in passed(cli(script(*on_a_gpu)))

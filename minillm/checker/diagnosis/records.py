@@ -8,8 +8,9 @@ from typing import Any
 
 from ...probe import guesses
 from ...probe.script.books import Mean, Snapshot, Total
+from ...probe.script.built import Load
 from ...probe.script.editing import assigned_in
-from ...probe.script.run import Load, Run
+from ...probe.script.run import Run
 from ...probe.script.texts import loops_in, nodes, training_loops
 from ...probe.script.variables import lines_matching
 from ..law import Doubtful

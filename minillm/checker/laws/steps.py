@@ -78,7 +78,7 @@ def every_weight_and_table_is_given_its_first_values(run: Run, model: nn.Module)
     used = {id(x) for batch in run.batches[:1] for operation in batch.operations for x in operation.inputs}
     values |= {name: buffer for name, buffer in model.named_buffers() if id(buffer) in used}
     if unset := [name for name, x in values.items() if weights.is_unset(x)]:
-        cause = "it comes from torch.empty() or to_empty(), and nothing fills it in."
+        cause = "it comes from torch.empty(), torch.Tensor() or to_empty(), and nothing fills it in."
         raise Broken(f"no first values are given to {weights.some(unset)}", defined_at(model, unset[0]), cause=cause)
     return f"all {len(values)} are"
 

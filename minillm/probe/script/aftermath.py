@@ -19,6 +19,7 @@ from .. import guesses
 from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, is_carried, state_given
 from ..operations import Location, base_of, caller, is_torchs, module_in, tensors_in, users_frame
 from .alignment import as_ids
+from .built import Built
 from .meter import METER
 from .rereading import Rereading
 from .run import Draw, Prediction, Run, has_dropout
@@ -33,8 +34,8 @@ DRAWS += [("numpy.random", "choice", 3, "p"), ("numpy.random", "multinomial", 1,
 
 
 class Aftermath:
-    def __init__(self, run: Run, built: dict[nn.Module, None], loaded: set[nn.Module]) -> None:
-        self.run, self.built, self.loaded = run, built, loaded
+    def __init__(self, run: Run, built: Built) -> None:
+        self.run, self.built, self.loaded = run, built.modules, built.loaded
         batches = [batch for batch in run.batches if batch.scoring.labels]
         inner = [batch.alignment.inner_ids() if batch.alignment else batch.scoring.taught() for batch in batches]
         batches = batches or [batch for batch in run.batches if batch.scoring.heads]
@@ -58,8 +59,8 @@ class Aftermath:
         self.earlier_ends, self.ends = self.ends, []
         self.has_context: list[bool] = []  # for each recurrent layer or attention
 
-    def observed(self, func: Callable, args: tuple, kwargs: dict) -> Any:
-        result, name = func(*args, **kwargs), getattr(func, "__name__", "").strip("_")
+    def observed(self, name: str, args: tuple, kwargs: dict, result: Any) -> Any:
+        """An operation's result, or what the script gets in its place."""
         if not self.weights:
             return result
         given, last = list(tensors_in((args, kwargs))), self.run.predictions[-1] if self.run.predictions else None

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..guesses import SMALL_MODEL
 from ..operations import tensors_in
+from .doze import DOZE
 from .meter import METER
 
 SLOW, VERY_SLOW = 0.02, 0.5  # seconds; only the second is shortened after the watch, when a sampler may be at work
@@ -73,15 +74,22 @@ class WithoutGpu(TorchFunctionMode):
         if not kwargs and func not in self.MOVING:
             return func(*args)
         if func in (Tensor.cuda, Tensor.pin_memory):
-            self.has_acted = True
+            self._note_act()
             return args[0]
-        keywords = {name: self._on_cpu(value) for name, value in (kwargs or {}).items() if name != "pin_memory"}
+        keywords = {name: self._on_cpu(value) for name, value in (kwargs or {}).items()}
+        if keywords.pop("pin_memory", False):
+            self._note_act()
         return func(*map(self._on_cpu, args), **keywords)
 
     def _on_cpu(self, value: Any) -> Any:
-        names_a_gpu = isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps"))
-        self.has_acted |= names_a_gpu
-        return "cpu" if names_a_gpu else value
+        if isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps")):
+            self._note_act()
+            return "cpu"
+        return value
+
+    def _note_act(self) -> None:
+        self.has_acted = True
+        DOZE.start_afresh()
 
     def if_needed(self) -> AbstractContextManager:
         """For the checker's thousand calls, each of which a mode makes slower."""

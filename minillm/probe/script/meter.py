@@ -2,15 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from operator import length_hint
 from threading import current_thread, main_thread
 from typing import Any
 
-import torch
-
 from .books import Books
+from .unset import marking
 
 SPARE_ROUNDS = 2  # of a loop that does not train: it may run over the training and the validation set
 
@@ -23,7 +21,6 @@ class Meter:
     allowance: float = float("inf")
     trained_at: int = 0  # the work at the latest backward pass
     is_resting: Callable[[], bool] = bool  # whether the trained model's dropout is off
-    is_watching: Callable[[], bool] = bool  # a training, or what follows one
     rested_after: int = 0  # no branch is forced until a later pass than this: it might switch dropout back on
     skipped: int = 0  # items of the comprehension that has just been ended
     always_teaches: bool = False
@@ -32,6 +29,7 @@ class Meter:
     files: dict[str, None] = field(default_factory=dict)  # the user's, and their notebook's cells, in order
     books: Books = field(default_factory=Books)  # those of the training that is being watched
     scopes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the variables of each call that made a batch
+    marking = staticmethod(marking)  # the user's code reaches only the meter
 
     @property
     def ends_loops(self) -> bool:
@@ -69,11 +67,6 @@ class Meter:
     def _grant(self, wish: object, times: int = 1) -> bool:
         self.granted[wish] += 1
         return self.granted[wish] <= times
-
-    def unwatched(self) -> Any:
-        """A text may be encoded by millions of tiny operations, each five times slower under a mode."""
-        may_hide = current_thread() is main_thread() and not self.is_watching()
-        return torch._C.DisableTorchFunction() if may_hide else nullcontext()
 
     def tosses(self, chance: Any, place: str) -> Any:
         """The checker, in its own thread, calls the model too."""

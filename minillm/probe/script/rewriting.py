@@ -16,7 +16,7 @@ from .bookkeeping import Bookkeeper
 from .editing import NAME, Editor, parsed, passed_through
 from .meter import METER
 
-_PLAIN_CALLS = {"range", "len", "enumerate", "zip", "int", "ord", "index", "find", "get", "lower", "size"}
+_OLD_CONSTRUCTORS = {"Tensor", "torch.Tensor", "torch.FloatTensor", "torch.DoubleTensor"}
 
 
 def rewritten(tree: ast.Module, file: str) -> ast.Module:
@@ -29,7 +29,6 @@ class Metered(Editor):
         super().__init__(file)
         self.function: ast.FunctionDef | None = None
         self.loop: tuple[str, list[str]] | None = None  # the innermost: its start, and its periodic branches
-        self.is_filling = False  # inside a loop that only fills in a tensor
         self.is_about_teaching = False  # the assignment or the branch that is being visited
 
     @property
@@ -44,14 +43,10 @@ class Metered(Editor):
         if self._is_in_forward:
             return self.generic_visit(node)
         start, branches = f"_minillm_{node.lineno}", list[str]()
-        is_outermost_filling = not self.is_filling and _only_fills_in(node)
-        with patch.multiple(self, loop=(start, branches), is_filling=self.is_filling or is_outermost_filling):
+        with patch.object(self, "loop", (start, branches)):
             self.generic_visit(node)
         asks = f"{NAME}.ends({start}, {self.place(node)!r}, {tuple(branches)})"
         node.body.insert(0, parsed(f"if {NAME}.work - {start} > {NAME}.allowance and {asks}: break", node))
-        if is_outermost_filling:
-            hurried = parsed(f"with {NAME}.unwatched(): pass", node)
-            hurried.body, node = [node], hurried
         return [parsed(f"{start} = {NAME}.work", node), node]
 
     visit_While = visit_For
@@ -63,6 +58,12 @@ class Metered(Editor):
         if isinstance(node.elt, ast.Call) and not (first.is_async or self._is_in_forward):
             first.iter = passed_through("until_it_ends", first.iter, repr(self.place(node)))
             return passed_through("filled_up", node, "")
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if ast.unparse(node.func) in _OLD_CONSTRUCTORS:
+            node.func = passed_through("marking", node.func, "")
         return node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
@@ -99,14 +100,6 @@ class Metered(Editor):
         if self.function and node.value and (split := next(filter(guesses.SPLIT.fullmatch, names), None)):
             node.value = passed_through("returns", node.value, f"{self.function.name!r}, {split}, locals()")
         return node
-
-
-def _only_fills_in(loop: ast.For | ast.While) -> bool:
-    """`x[i][ids[c]] = 1`, with no call that could build a tensor or run a model."""
-    parts = list(ast.walk(loop))
-    called = {ast.unparse(part.func).rpartition(".")[2] for part in parts if isinstance(part, ast.Call)}
-    fills = any(isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store) for part in parts)
-    return fills and called <= _PLAIN_CALLS and not any(isinstance(p, ast.Yield | ast.YieldFrom) for p in parts)
 
 
 def _is_a_toss(node: ast.expr) -> bool:

@@ -1,7 +1,7 @@
 """What was seen of one model's training."""
 
 import statistics
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -16,6 +16,7 @@ from ..operations import Location, Operation, base_of
 from ..weights import is_a_single_recurrent_layer
 from .alignment import Alignment, best_of
 from .books import Books
+from .built import Load
 from .evaluations import Evaluations
 from .invocations import Invocation
 from .meter import METER
@@ -39,6 +40,11 @@ class Batch:
     @cached_property
     def alignment(self) -> Alignment | None:
         return best_of(self.alignments)
+
+    @cached_property
+    def size(self) -> int:
+        """The numbers that it keeps alive."""
+        return sum(x.numel() for operation in self.operations for x in operation.outputs if x._base is None)
 
     @cached_property
     def lookups(self) -> list[Operation]:
@@ -120,16 +126,6 @@ class Prediction:
     unread: Tensor | None = None  # its result, until something uses it
 
 
-@dataclass(frozen=True)
-class Load:
-    """A checkpoint went into the module while a line waited to assign to this name."""
-
-    module: nn.Module
-    scope: Mapping[str, Any]
-    name: str
-    place: str
-
-
 @dataclass
 class Run:
     events: list[Backward | Update | Clip] = field(default_factory=list)
@@ -194,6 +190,11 @@ class Run:
         self.predictions = [each for each in self.predictions if not (each.node and each.site in training)]
         for each in self.predictions:
             each.node = None
+
+    def note_call_without_a_loss(self, call: Invocation) -> None:
+        is_a_whole_model = not call.parent and call.runs_layers
+        if is_a_whole_model and call.is_training and len(self.scored_with_dropout) < 10 and has_dropout(call.module):
+            self.scored_with_dropout.append(call)
 
     def of_kind(self, kind: type) -> list:
         return [event for event in self.events if isinstance(event, kind)]

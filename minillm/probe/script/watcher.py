@@ -15,19 +15,20 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
-from ..guesses import UNSET
-from ..operations import Location, Recording, caller, is_torchs, tensors_in
+from ..operations import Location, caller, is_torchs, tensors_in
 from ..weights import leaves_among, nodes_behind
+from . import unset
 from .aftermath import Aftermath, draws_observed
-from .alignment import alignments
+from .built import Built
+from .doze import DOZE
 from .gradients import Gradients
 from .invocations import Invocation
 from .meter import METER
 from .offline import GivenUp
+from .passes import ForwardPass
 from .readings import prints_observed
-from .run import Backward, Batch, Load, Run, has_dropout
-from .scoring import Scoring
-from .variables import assignments_from, scopes_from, tensors_from, users_line
+from .run import Backward, Run, has_dropout
+from .variables import scopes_from, tensors_from, users_line
 
 STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can switch dropout off, so that waits for one
 STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
@@ -37,9 +38,6 @@ LONGEST_PREPARATION = 300_000  # calls of functions, with none of a model, befor
 MOST_KEPT = 200_000_000  # numbers in the batches that are kept; after those, no more are recorded
 CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward passes, if no loop of the user's ends them
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
-_INDEXING = {Tensor.__getitem__, Tensor.__setitem__}
-_UNINITIALISED = {torch.empty, torch.empty_like}
-_HOLDING_UNSET = {torch.bfloat16, torch.float32, torch.float64}
 _LOSSES = nn.functional.cross_entropy, nn.functional.nll_loss
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 _SCALING = {"GradScaler.scale", "GradScaler.unscale_", "GradScaler.step"}
@@ -49,14 +47,11 @@ class Watcher(TorchFunctionMode):
     """`enough` is called in the script's own thread, at a moment when nothing is half done. It may call `let_go`."""
 
     def __init__(self, enough: Callable[[], None]) -> None:
-        self.enough, self.built = enough, dict[nn.Module, None]()
+        self.enough, self.built, self.forward = enough, Built(), ForwardPass()
         self.runs: list[Run] = []
         self.is_armed = self.is_busy = False
-        self.stack: list[tuple[FrameType, Invocation]] = []
         self.may_be_another_model = False  # the script has moved on to a further statement
         self.loader: DataLoader | None = None  # the one that gave the latest batch
-        self.loaded: set[nn.Module] = set()  # from a checkpoint
-        METER.is_watching = lambda: self.is_armed or bool(self.aftermath)
         self.restart()
         self._forget()
 
@@ -67,7 +62,7 @@ class Watcher(TorchFunctionMode):
         self.gradients = Gradients(self.run)
         self.deadline, self.wants_a_batch = float("inf"), True
         self.aftermath: Aftermath | None = None
-        self.numbers_kept, self.callees = 0, list[Invocation]()  # the outermost calls with dropout, of the last pass
+        self.callees: list[Invocation] = []  # the outermost calls with dropout, of the last pass
         METER.allowance, METER.is_resting = float("inf"), lambda: bool(self._resting())
         METER.granted.clear()
         # Its loops have begun by now, and perhaps its totals.
@@ -79,7 +74,7 @@ class Watcher(TorchFunctionMode):
     def let_go(self) -> None:
         """The loops that train now end, and what the script goes on to do with its model is watched."""
         with self.unobserved():
-            self.aftermath, self.late_passes = Aftermath(self.run, self.built, self.loaded), 0
+            self.aftermath, self.late_passes = Aftermath(self.run, self.built), 0
         self.deadline, METER.allowance = float("inf"), CALLS_A_LOOP
         self._disarm()
 
@@ -88,14 +83,14 @@ class Watcher(TorchFunctionMode):
         self.run.settle_predictions()
 
     def _forget(self) -> None:
-        self.recording, self.invocations = Recording(torch.empty(0), values=False), list[Invocation]()
+        self.forward.forget()
         batches = self.run.batches
         wanted = BATCHES if any(batch.alignment for batch in batches) else STEPS
-        self.wants_a_batch = len(batches) < wanted and self.numbers_kept < MOST_KEPT
+        self.wants_a_batch = len(batches) < wanted and sum(batch.size for batch in batches) < MOST_KEPT
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        build, batches, load = Optimizer.__init__, DataLoader.__iter__, nn.Module.load_state_dict
+        build, batches = Optimizer.__init__, DataLoader.__iter__
 
         def build_and_arm(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
             build(optimizer, *args, **kwargs)
@@ -103,22 +98,12 @@ class Watcher(TorchFunctionMode):
             if not self.aftermath:
                 self._arm()
 
-        def load_and_note(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            self.loaded.update(module.modules())
-            self.run.loads += [Load(module, *each) for each in assignments_from(sys._getframe())]
-            return load(module, *args, **kwargs)
-
-        def note(parent: nn.Module, *_: Any) -> None:
-            if not any(each.method == "forward" for _, each in self.stack):  # one built there lasts for one call
-                self.built[parent] = None
-
         with ExitStack() as stack:
-            stack.enter_context(nn.modules.module.register_module_module_registration_hook(note))
-            stack.enter_context(nn.modules.module.register_module_parameter_registration_hook(note))
+            stack.enter_context(self.built.noting(lambda: self.forward.is_in_forward, lambda: self.run.loads))
             stack.enter_context(register_optimizer_step_post_hook(lambda optimizer, *_: self._stepped(optimizer)))
             stack.enter_context(patch.object(Optimizer, "__init__", build_and_arm))
             stack.enter_context(patch.object(DataLoader, "__iter__", lambda loader: self._shortened(loader, batches)))
-            stack.enter_context(patch.object(nn.Module, "load_state_dict", load_and_note))
+            stack.enter_context(DOZE.allowed())
             stack.enter_context(draws_observed(lambda: self.aftermath))
             stack.enter_context(prints_observed(lambda: self.run.readings))
             stack.callback(sys.setprofile, None)
@@ -132,7 +117,7 @@ class Watcher(TorchFunctionMode):
 
     def _disarm(self) -> None:
         self.is_armed = False
-        self.stack.clear()
+        self.forward.running.clear()
         self._forget()
         sys.setprofile(None)
 
@@ -160,35 +145,36 @@ class Watcher(TorchFunctionMode):
         if args and isinstance(args[0], Tensor) and time.monotonic() > self.deadline:  # not while no_grad() ends
             self.run.was_cut_anywhere |= not self.aftermath
             self.enough()
-        if func in _INDEXING and not (self.is_armed or self.aftermath or types[1:]) and type(args[0]) is Tensor:
-            # A text may be encoded by millions of these, and no other mode needs to see them.
-            with torch._C.DisableTorchFunction():
-                return func(*args)
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "").strip("_")
         if func in (Tensor.backward, torch.autograd.backward):
             with self.unobserved():
                 self._before_backward(next(tensors_in(args)), caller(sys._getframe(1)))
-                return func(*args, **kwargs or {})
-        result = self._observed(func, types, args, kwargs)
-        name = getattr(func, "__name__", "").strip("_")
-        self.run.evaluations.note(name, args, kwargs or {}, result)
+                return func(*args, **kwargs)
+        result = self._recorded(func, types, args, kwargs)
+        if self.aftermath:
+            result = self.aftermath.observed(name, args, kwargs, result)
+        self.run.evaluations.note(name, args, kwargs, result)
         self.run.tallies.note(name, args, result)
-        if func in _UNINITIALISED and result.layout == torch.strided and result.dtype in _HOLDING_UNSET:
-            result.detach().fill_(UNSET)
+        if func in unset.CONSTRUCTORS:
+            unset.mark(result)
         elif func is nn.functional.embedding:
             self.run.readings.note_lookup(args[0], args[1], result)
-        elif func in _LOSSES and (kwargs or {}).get("reduction") == "mean":
+        elif func in _LOSSES and kwargs.get("reduction") == "mean":
             self.run.books.losses.append(result.item())
+        is_training = self.run.events and not self.aftermath
+        if is_training or func in unset.CONSTRUCTORS or not all(map(_is_plain_data, tensors_in(args))):
+            DOZE.start_afresh()
+        else:
+            DOZE.note_idle_operation()
         return result
 
-    def _observed(self, func: Callable, types: Any, args: tuple, kwargs: Any) -> Any:
-        if self.aftermath:
-            return self.aftermath.observed(func, args, kwargs or {})
+    def _recorded(self, func: Callable, types: Any, args: tuple, kwargs: dict) -> Any:
         fills_in_a_number = func is Tensor.__setitem__ and not isinstance(args[2], Tensor)  # some encode a text so
-        if self.is_armed and torch.is_grad_enabled() and self.wants_a_batch and not fills_in_a_number:
-            if len(self.recording.operations) > LONGEST_PASS:
-                self._forget()
-            return self.recording.__torch_function__(func, types, args, kwargs)
-        return func(*args, **kwargs or {})
+        if not (self.is_armed and torch.is_grad_enabled() and self.wants_a_batch) or fills_in_a_number:
+            return func(*args, **kwargs)
+        if len(self.forward.recording.operations) > LONGEST_PASS:
+            self._forget()
+        return self.forward.recording.__torch_function__(func, types, args, kwargs)
 
     @contextmanager
     def unobserved(self) -> Iterator[None]:
@@ -199,37 +185,20 @@ class Watcher(TorchFunctionMode):
             self.is_busy = before
 
     def _on_call(self, frame: FrameType, event: str, result: Any) -> None:
-        if event == "return" and self.stack and self.stack[-1][0] is frame:
-            invocation = self.stack.pop()[1]
-            invocation.output, invocation.end = result, len(self.recording.operations)
-            invocation.has_returned = True
-            if not invocation.records_gradients:
-                self._led_to_no_loss(invocation)
+        if event == "return":
+            if (ended := self.forward.note_return(frame, result)) and not ended.records_gradients:
+                self.run.note_call_without_a_loss(ended)
         elif event == "call" and self.is_armed and not self.is_busy:
-            self.idle_calls = 0 if self.stack or self.run.events else self.idle_calls + 1
+            self.idle_calls = 0 if self.forward.running or self.run.events else self.idle_calls + 1
             if self.idle_calls > LONGEST_PREPARATION:  # it prepares its data; its first backward pass arms us again
-                return self._disarm()
-            if self.stack and frame.f_code.co_name == "forward":
-                self.stack[0][1].runs_layers = True
-            if frame.f_code.co_name in _CLIPPING and is_torchs(frame):
+                self._disarm()
+            elif frame.f_code.co_name in _CLIPPING and is_torchs(frame):
                 with self.unobserved():
                     self.gradients.note_clipping(frame)
             elif frame.f_code.co_qualname in _SCALING:
                 self.gradients.scaler = frame.f_locals["self"] if frame.f_code.co_name == "scale" else None
-            elif not self.stack or self.stack[-1][1].records_gradients:
-                parent = self.stack[-1][1] if self.stack else None
-                if begun := Invocation.of(frame, parent, len(self.recording.operations)):
-                    self.stack.append((frame, begun))
-                    self.invocations += [begun] if begun.records_gradients else []
-
-    def _led_to_no_loss(self, invocation: Invocation) -> None:
-        if (
-            not invocation.parent
-            and invocation.runs_layers
-            and invocation.is_training
-            and len(self.run.scored_with_dropout) < 10
-        ):
-            self.run.scored_with_dropout += [invocation] if has_dropout(invocation.module) else []
+            else:
+                self.forward.note_call(frame)
 
     def _before_backward(self, loss: Tensor, location: Location | None) -> None:
         nodes = nodes_behind([loss])
@@ -259,12 +228,10 @@ class Watcher(TorchFunctionMode):
         run.loaders.append(self.loader)
         if not passes:
             run.scopes, run.line = scopes_from(sys._getframe()), users_line(sys._getframe())
-        led_here = [each for each in self.invocations if any(x.grad_fn in nodes for x in each.outputs)]
-        for invocation in led_here:  # a method that is still running, as it trains the model itself, does not count
-            invocation.parent = invocation.parent if invocation.parent and invocation.parent.has_returned else None
-        for invocation in self.invocations if passes else ():  # before the first, it may be a trial of the shapes
-            if not invocation.parent and invocation.outputs and invocation not in led_here:
-                self._led_to_no_loss(invocation)
+        led_here = self.forward.calls_among(nodes)
+        for call in self.forward.invocations if passes else ():  # before the first, it may be a trial of the shapes
+            if call.outputs and call not in led_here:
+                run.note_call_without_a_loss(call)
         self._note_pass(loss, led_here, location, wasted)
         self._forget()
         self._arm()
@@ -276,12 +243,8 @@ class Watcher(TorchFunctionMode):
         run.has_dropout |= bool(with_dropout)
         resting = next((each for each in self.callees if not each.is_training), None)
         run.events.append(Backward(location, resting, bool(loss.isfinite().all()), wasted))
-        if root := self.recording.makers.get(id(loss)):
-            operations, scoring = self.recording.operations, Scoring.of(root)
-            ways = list(alignments(scoring, operations, led_here))
-            script = tensors_from(sys._getframe()), dict(run.books.lengths)
-            run.batches.append(Batch(operations, led_here, scoring, ways, *script))
-            self.numbers_kept += sum(x.numel() for op in operations for x in op.outputs if x._base is None)
+        if batch := self.forward.as_batch(loss, led_here, tensors_from(sys._getframe()), dict(run.books.lengths)):
+            run.batches.append(batch)
 
     def _stepped(self, optimizer: Optimizer) -> None:
         if self.is_busy or self.aftermath:  # it may step inside the backward pass
@@ -296,3 +259,7 @@ class Watcher(TorchFunctionMode):
         self.gradients.note_update(optimizer, location)
         if self.run.steps == 2:
             self.deadline = min(self.deadline, time.monotonic() + SECONDS)
+
+
+def _is_plain_data(x: Tensor) -> bool:
+    return type(x) is Tensor and not x.requires_grad
