@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 WIDTH = 80
+OUR_FAULT = "minillm itself raised"
 GRAVITY = {"fail": 2, "warn": 1}
 
 
@@ -84,6 +85,7 @@ class Report:
         """Findings first. The last line says what was not checked, so that "ok" is not read as "right"."""
         unconfirmed = [result for result in self._laws("not checked") if not result.ok]
         findings = [*self._laws("fail"), *self._laws("warn"), *unconfirmed[:1]]  # further crashes are likely the same
+        findings += [each for each in self.results if each.ok and each.message.startswith(OUR_FAULT)]
         problem = f"{_names(unconfirmed)} could not be confirmed"
         problem = f"failed {_names(self._laws('fail'))}" if self._laws("fail") else problem
         verdict = f"ok, {len(self._laws('pass'))} laws held" if self.ok else f"NOT OK, {problem}"

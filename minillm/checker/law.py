@@ -12,7 +12,7 @@ from torch import nn
 
 from ..errors import InputError, is_out_of_memory
 from ..probe.crash import Crash, one_line
-from ..report import Result
+from ..report import OUR_FAULT, Result
 lazy from ..probe.script.rewriting import is_the_users_code
 lazy from ..probe.script.run import Run
 lazy from .subject import Subject
@@ -70,7 +70,7 @@ def _outcome(name: str, test: Callable[[], str | Findings], model: nn.Module, ro
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         if isinstance(error, Crash | InputError) or is_out_of_memory(error):
             raise
-        ending = Result(name, "not checked", f"minillm itself raised {one_line(error)}")  # the other laws still count
+        ending = Result(name, "not checked", f"{OUR_FAULT} {one_line(error)}")  # the other laws still count
     return Result.of([ending, *found])
 
 

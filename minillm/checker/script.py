@@ -30,12 +30,20 @@ from ..probe.script.keeping import cache_folders, files_kept
 from ..probe.script.meter import METER
 from ..probe.script.offline import GivenUp, go_offline
 from ..probe.script.rewriting import imports_rewritten
-from ..probe.script.source import Statement, module_for, place_of, statements_of, trains_another_model
+from ..probe.script.source import (
+    Statement,
+    has_a_sampler_ahead,
+    module_for,
+    place_of,
+    statements_of,
+    trains_another_model,
+)
 from ..probe.script.watcher import Watcher
 from ..probe.signatures import signature_of
 from ..probe.state import seed_everything
 from ..report import Report
 from . import check
+from .diagnosis.decoding import samplers_in
 from .trained import Trained, free_generate, outermost, owners_of, report_on
 
 GRACE = 2  # seconds for the script to reach a moment at which it can be halted
@@ -122,11 +130,19 @@ class Script:
             if now > self.limit:
                 watcher.deadline = 0
             is_stuck = now > watcher.deadline + GRACE > GRACE and not self._trains_again()  # busy without torch
-            extra = 0 if watcher.aftermath else math.inf if self._runs_another_loop() else AFTERWARDS
             can_halt = not watcher.is_busy or now > self.limit + self.seconds  # not in a backward pass
-            if can_halt and (is_stuck or now > self.limit + GRACE or now > self.end + extra):
+            if can_halt and (is_stuck or now > self.limit + GRACE or self._has_had_its_time(now)):
                 return False
         return True
+
+    def _has_had_its_time(self, now: float) -> bool:
+        """For what follows its training. What it does before it samples, such as drawing plots, may take longer."""
+        if not self.watcher.aftermath:
+            return now > self.end + AFTERWARDS and not self._runs_another_loop()
+        if now <= self.end:
+            return False
+        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        return bool(samplers_in(self.watcher.run)) or not has_a_sampler_ahead(frame, self.statements[self.done :])
 
     def _runs_another_loop(self) -> bool:
         """It gets time of its own, as does a new kind of model, unlike each run of a sweep through one loop."""

@@ -71,6 +71,8 @@ RANDOM_SPLIT, SHUFFLE = r"(random|train_test)_split\((?!.*shuffle ?= ?False)", r
 SPLITS_AT_BLANKS = r"\.split\(['\"] ['\"]\)"
 FIRST_PART = r"train\w*\b.*= .*\[ ?: ?[^]-]+\]"
 SAVES_WEIGHTS, SAVES_MORE = r"torch\.save\(\s*[\w.]+\.state_dict\(\)", r"dumps?\(|np\.save"
+TRAINS = re.compile(r"\.backward\(|\b(\w*train\w*|fit)\(")
+SAMPLER = re.compile(r"generat|sampl|translat|greedy|beam|predict|multinomial")  # the name of one
 PERIODIC = re.compile(r"[^'\"].* % .+ == .+|not [^'\"].* % .+|\w+ - (last|prev)\w* >=? .+")
 TOTAL = re.compile(r"[\w.]*(loss|total|running)\w*(\.item\(\))?", re.I)
 SETTING = re.compile(r"batch_size|lr|learning_rate|dropout(_rate)?|weight_decay", re.I)

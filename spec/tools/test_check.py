@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,15 @@ def test_a_report_is_repeatable_and_is_plain_data(device, capsys):
     assert "changing token 1 moved the prediction at position 0 by" in str(report)
     assert "return scores.softmax(-1)" in str(report)
     assert capsys.readouterr().out == ""
+
+
+def test_an_error_of_minillms_own_costs_one_law_and_is_shown(monkeypatch):
+    monkeypatch.setitem(LAWS, "past", replace(LAWS["past"], test=lambda model: {}["missing"]))
+
+    report = minillm.check(Tiny())
+
+    assert (report["past"].verdict, report["causal"].verdict) == ("not checked", "pass")
+    assert "NOT CHECKED past: minillm itself raised KeyError" in str(report)
 
 
 def test_a_law_that_could_not_have_failed_does_not_pass(device):

@@ -127,6 +127,57 @@ def test_a_prompt_must_not_end_in_the_token_that_ends_every_text(cli):
     assert "ends in token 0" in findings(cli(script(*ended, "'bcd'", "'bca'", text=WRITING)))["decoding"]["message"]
 
 
+BEAMS = """
+def write(model, prompt):
+    beams = [(0.0, [1, 2])]
+    for _ in range(50):
+        longer = []
+        for score, ids in beams:
+            if ids[-1] == 0: longer.append((score, ids)); continue
+            scores, tokens = model(torch.tensor([ids]))[0, -1].log_softmax(-1).topk(3)
+            longer += [(score + float(more), ids + [int(token)]) for more, token in zip(scores, tokens)]
+        beams = sorted(longer, reverse=True)[:3]
+"""
+
+
+def test_a_beam_search_sets_aside_a_hypothesis_that_has_ended(cli):
+    beams = WRITER, BEAMS, "torch.randint(1, 11, (400, 8))", "F.pad(torch.randint(1, 11, (400, 7)), (0, 1))"
+
+    assert not findings(cli(script(*beams, text=WRITING)))
+    assert_one_finding(cli, "decoding", "warn", "topk(3)", *beams, "if ids[-1] == 0:", "if False:", text=WRITING)
+
+
+BEAMS_AS_ROWS = """
+@torch.no_grad()
+def write(model, prompt):
+    ids, scores = torch.tensor([[1, 2]]), torch.zeros(1)
+    for _ in range(50):
+        scores, places = (scores[:, None] + model(ids)[:, -1].log_softmax(-1)).flatten().topk(3)
+        ids = torch.cat([ids[places // 11], places[:, None] % 11], dim=1)
+"""
+
+
+@pytest.mark.parametrize("search", [BEAMS, BEAMS_AS_ROWS], ids=["one at a time", "as rows"])
+def test_a_beam_search_may_take_another_token_than_the_best(search, cli):
+    assert not findings(cli(script(WRITER, search, text=WRITING)))
+
+
+DELAYED = {
+    "in the same function": ("    write(model,", "    time.sleep(6); generate(model,"),
+    "in a later statement": (
+        *("    write(model, 'bcd')", "    return model"),
+        *("    main()", "    model = main()\ntime.sleep(6)\ngenerate(model, 'bcd')"),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", DELAYED)
+def test_a_sampler_is_waited_for_however_slow_what_comes_before_it(case, cli):
+    wrong = "import sys,", "import time, sys,", "def write(", "def generate(", "[0, -1]", "[0, 0]"
+
+    assert_one_finding(cli, "decoding", "fail", "multinomial", *wrong, *DELAYED[case], text=WRITING)
+
+
 STATEFUL = """
 class Stateful(Model):
     def forward(self, ids, state=None):

@@ -146,3 +146,19 @@ def test_the_training_loss_is_not_printed_as_the_held_out_one(cli):
 
     assert not findings(cli(script(*printed, text=MODEL + LOOP)))
     assert_one_finding(cli, "split", "warn", "val loss", *printed, "{score(model):", "{loss:", text=MODEL + LOOP)
+
+
+PLOT = """
+def draw(axes, weights, words):
+    axes.matshow(weights)
+    axes.set_xticks(range(len(words)))
+    axes.set_xticklabels(words)
+def main"""
+
+
+def test_a_blank_label_comes_first_only_if_the_ticks_start_outside_the_picture(cli):
+    plot, blank = ("def main", PLOT), ("labels(words)", "labels([''] + words)")
+
+    assert "plots" in passed(cli(script(*plot)))
+    assert "plots" in passed(cli(script(*plot, *blank, "    axes.set_xticks(range(len(words)))\n", "")))
+    assert_one_finding(cli, "plots", "warn", "set_xticklabels", *plot, *blank, "len(words)", "len(words) + 1")

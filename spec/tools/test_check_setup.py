@@ -1,5 +1,7 @@
 """How a script builds its model, and what its training shows of how the model is meant."""
 
+from pathlib import Path
+
 import pytest
 
 from .scripts import assert_one_finding, findings, passed, script
@@ -65,6 +67,53 @@ def test_each_setting_reaches_what_it_is_meant_for(cli):
     assert "settings" in passed(cli(script(*SET)))
     assert_one_finding(cli, "settings", "warn", "add_argument", *SET, "args.batch_size", "4")
     assert_one_finding(cli, "settings", "warn", "Adam(", *SET, "weight_decay", "weight_decay_rate")
+
+
+def test_an_option_is_named_as_it_is_typed(cli):
+    assert "`--batch-size`" in findings(cli(script(*SET, "args.batch_size", "4")))["settings"]["message"]
+
+
+SWEEP = """
+class Config:
+    lr = 0.1
+
+def train_with(config=None):
+    config = config or Config()
+    return config.lr
+
+def train_anew():
+    config = Config()
+    return config.lr
+
+def sweep():
+    config, results = Config(), {}
+    for lr in (0.1, 0.01):
+        print(f"with a rate of {lr}")
+        config.lr = lr
+        results[lr] = train_with(config)
+"""
+UNREAD = {
+    "it is only printed": ("        config.lr = lr\n", ""),
+    "another config is read": ("= train_with(config)", "= train_anew()"),
+}
+
+
+def late_sweep(*edits):
+    """It stands in a file that the script has not imported when its report is written."""
+    script(*edits, text=SWEEP)
+    Path("train.py").rename("later.py")
+    return script("    main()\n", "    main()\n    if sys.argv[1:]:\n        import later\n        later.sweep()\n")
+
+
+def test_a_sweep_that_hands_on_each_value_passes(cli):
+    assert "settings" in passed(cli(late_sweep()))
+
+
+@pytest.mark.parametrize("case", UNREAD)
+def test_a_sweep_whose_values_reach_nothing_is_found(case, cli):
+    [found] = findings(cli(late_sweep(*UNREAD[case]))).values()
+
+    assert (found["law"], found["line"]) == ("settings", "for lr in (0.1, 0.01):")
 
 
 def test_a_model_that_is_not_wrapped_has_no_module_to_save(cli):

@@ -51,6 +51,6 @@ def options() -> Iterator[tuple[str, str, bool]]:
     for place, call in calls():
         if ast.unparse(call.func).endswith(".add_argument") and "dest" not in (each.arg for each in call.keywords):
             flags = (ast.unparse(each).strip("'") for each in call.args)
-            name = next((flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")), "")
-            if guesses.SETTING.fullmatch(name):
-                yield f"--{name}", place, are_passed_on or name in read
+            flag = next((flag for flag in flags if flag.startswith("--")), "")
+            if guesses.SETTING.fullmatch(name := flag[2:].replace("-", "_")):
+                yield flag, place, are_passed_on or name in read

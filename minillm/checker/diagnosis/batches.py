@@ -6,7 +6,7 @@ import torch
 
 from ...probe import guesses
 from ...probe.operations import Operation
-from ...probe.script.alignment import Alignment, trailing_runs
+from ...probe.script.alignment import Alignment, trailing_runs, usual_ending
 from ...probe.script.program import Program
 from ...probe.script.run import Batch, Run
 from ...probe.script.scoring import UNSCORED, Scoring
@@ -40,11 +40,10 @@ def lacks_a_start(batch: Batch, alignments: list[Alignment]) -> bool:
 
 def lost_ending(alignments: list[Alignment]) -> int | None:
     """The token that ends most texts, if batches are padded to their longest and that one lacks it."""
-    lasts = torch.cat([each.last_labels() for each in alignments])
-    end, is_padded_to_fit = int(lasts.mode().values), len({each.labels.size(1) for each in alignments}) > 1
-    is_cut = not any((each.labels == end).any(dim=1).all() for each in alignments)  # a row of each batch lacks it
-    is_lost = is_padded_to_fit and (lasts == end).float().mean() > 0.6 and is_cut
-    return end if is_lost and len(alignments) > 2 and len(lasts) > 12 else None
+    end, is_padded_to_fit = usual_ending(alignments), len({each.labels.size(1) for each in alignments}) > 1
+    if end is None or not is_padded_to_fit or len(alignments) < 3 or sum(len(each.ids) for each in alignments) <= 12:
+        return None
+    return None if any((each.labels == end).any(dim=1).all() for each in alignments) else end
 
 
 def wrap_round(alignments: list[Alignment]) -> bool:

@@ -9,6 +9,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from ...probe.operations import Location
 from ...probe.script.alignment import Alignment
 from ...probe.script.run import Draw, Prediction, Run
 from ..law import Broken, Doubtful, Verdict
@@ -79,19 +80,29 @@ class Sampler:
         return bool(follows or self.takes_another_position or self.first.draw or builds_a_text)
 
 
-def loops_in(run: Run) -> list[Sampler]:
+def samplers_in(run: Run) -> list[Sampler]:
     behind = (
         (op, batch.scoring.classes) for batch in run.batches if batch.scoring.heads for op in batch.scoring.between
     )
     if any(op.name in BLURRING and op.outputs[0].shape[-1:] == (classes,) for op, classes in behind):
         return []
-    by_site = defaultdict(list)
+    by_site, searches = defaultdict(list), _beam_searches(run.settled_predictions)
     for before, after in pairwise(run.settled_predictions):
-        if before.site == after.site and (new := _new_token(before.ids, after.ids)):
+        if before.site == after.site not in searches and (new := _new_token(before.ids, after.ids)):
             by_site[before.site].append(Step(before, *new))
     earlier = {id(after): before for before, after in pairwise(run.settled_predictions)}
     loops = (Sampler(steps, earlier.get(id(steps[0].prediction))) for steps in by_site.values())
     return [loop for loop in loops if len(loop.steps) >= FEWEST_STEPS and loop.decodes]
+
+
+def _beam_searches(calls: list[Prediction]) -> set[Location | None]:
+    """The lines at which one text is tried with the best token, and then with a runner-up in its place."""
+    return {
+        second.site
+        for offer, first, second in zip(calls, calls[1:], calls[2:], strict=False)
+        if (a := first.tokens)[:-1] == (b := second.tokens)[:-1] != []
+        if a[-1] == offer.best and b[-1] in offer.runners_up
+    }
 
 
 def _new_token(before: Tensor | None, after: Tensor | None) -> tuple[int, str] | None:
@@ -108,6 +119,16 @@ def _new_token(before: Tensor | None, after: Tensor | None) -> tuple[int, str] |
             return last, "slides"
     is_filled = before.shape == after.shape and len(after) == 1 and (before != after).sum() == 1
     return (int(after[before != after]), "filled") if is_filled else None
+
+
+def extended_ending(run: Run) -> Prediction | None:
+    """A call on the end token, when the three calls after a prediction each take up one of its best three tokens."""
+    calls = run.settled_predictions
+    for place, offer in enumerate(calls):
+        fed = [token for each in calls[place + 1 : place + 4] for token in each.tokens[-1:]]
+        if offer.offers_the_end and fed == [offer.best, *offer.runners_up[:2]]:
+            return calls[place + 2]
+    return None
 
 
 def wrong_draw(draw: Draw, place: str | None) -> Verdict | None:

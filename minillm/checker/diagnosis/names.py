@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from ...probe import guesses
-from ...probe.script.texts import compiled, instructions, texts
+from ...probe.script.meter import METER
+from ...probe.script.texts import compiled, instructions, text_of, texts
 from ...probe.script.variables import lines_matching
 
 _MAKES_OR_PROBES_NAMES = re.compile(r"NameError|\b(globals|locals|dir)\(\)|\bexec\(")
@@ -20,7 +21,8 @@ def _globals() -> Iterator[tuple[ModuleType, dict[str, str], dict[str, str]]]:
     modules = {vars(each).get("__file__"): each for each in list(sys.modules.values()) if type(each) is ModuleType}
     found = defaultdict[ModuleType, defaultdict[str, dict[str, str]]](lambda: defaultdict(dict))
     unknowable = set[ModuleType]()
-    for file, text in texts().items():
+    for file in list(METER.files):
+        text = text_of(file)
         module, top = modules.get(file, sys.modules["__main__"]), compiled(text)  # a notebook's cells share one
         if _MAKES_OR_PROBES_NAMES.search(text) or (file not in modules and _BRINGS_NAMES.search(text)):
             unknowable.add(module)

@@ -15,10 +15,13 @@ def the_token_that_the_model_is_sure_of_is_its_next_input(run: Run, model: nn.Mo
     if emptied := next((each for each in run.predictions if each.leaves_no_token), None):
         cause = "top-p drops the token that crosses p. Keep that one."
         raise Broken("when the model is sure of a token, the filter leaves none", emptied.softmax, cause=cause)
-    loops = decoding.loops_in(run)
+    loops = decoding.samplers_in(run)
     if run.rereading and not any(loop.reads_twice for loop in loops):
         cause = "the state is not set back to zeros in between."
         yield Doubtful("a prompt is read twice over, unlike any text in training", run.rereading, cause=cause)
+    if extended := decoding.extended_ending(run):
+        cause = "finished hypotheses are not set aside."
+        yield Doubtful("a beam search goes on with a hypothesis that has ended", extended.site, cause=cause)
     if not loops:
         raise NotChecked("no loop was seen that feeds the model its own tokens")
     if run.overwrite:

@@ -7,7 +7,7 @@ from torch import nn
 from ...probe import guesses
 from ...probe.script.run import Run
 from ...probe.script.variables import lines_matching
-from ..diagnosis import arguments, evaluation, names, records
+from ..diagnosis import arguments, evaluation, names, plots, records, sweeps
 from ..law import Doubtful, Findings, NotChecked, step_law
 
 
@@ -42,6 +42,16 @@ def a_score_is_of_the_models_own_answers_against_the_true_ones(run: Run, model: 
     return "each is measured on the true tokens alone"
 
 
+@step_law("plots")
+def each_token_stands_beside_its_own_row_and_column(run: Run, model: nn.Module) -> Findings:
+    """A picture of attention looks as plausible with every word one cell off."""
+    if not (found := dict(plots.labellings())):
+        raise NotChecked("no picture of a matrix is labelled")
+    for place in islice(filter(found.get, found), 1):
+        yield Doubtful("each label is one cell late", place, cause="a blank comes first, but the ticks start at 0.")
+    return "no label is pushed along by a blank"
+
+
 @step_law("snapshots")
 def weights_that_are_set_aside_stay_as_they_were(run: Run, model: nn.Module) -> Findings:
     """Neither `=` nor `state_dict()` copies a tensor, so the best model silently becomes the last."""
@@ -66,7 +76,7 @@ def a_setting_is_read_somewhere(run: Run, model: nn.Module) -> Findings:
             if guesses.GROUP_SETTING.fullmatch(key) and not lines_matching(rf"(\[|get\()['\"]{key}['\"]"):
                 place = next(iter(lines_matching(rf"['\"]{key}['\"]")), None)
                 yield Doubtful(f"{type(optimizer).__name__} ignores a group's `{key}`", place, cause="it is misnamed.")
-    if not (found := [*names.settings(), *arguments.options()]):
+    if not (found := [*names.settings(), *arguments.options(), *sweeps.settings()]):
         raise NotChecked("the script has no global or option for a batch size, rate or weight decay")
     for name, place, is_read in found:
         if not is_read:

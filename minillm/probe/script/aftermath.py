@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from .. import guesses
 from ..graph import FUSED_ATTENTION, PROJECTIONS, RECURRENT, is_carried, state_given
 from ..operations import Location, base_of, caller, is_torchs, module_in, tensors_in, users_frame
-from .alignment import as_ids
+from .alignment import as_ids, usual_ending
 from .built import Built
 from .meter import METER
 from .rereading import Rereading
@@ -40,6 +40,7 @@ class Aftermath:
         inner = [batch.alignment.inner_ids() if batch.alignment else batch.scoring.taught() for batch in batches]
         batches = batches or [batch for batch in run.batches if batch.scoring.heads]
         self.tokens = [id for id, _ in Counter(id for ids in inner for id in ids.tolist()).most_common(8)]
+        self.ending = None if (end := usual_ending(run.alignments)) in self.tokens else end
         self.weights = batches[-1].head_and_tables() if batches else []
         self.classes = batches[-1].scoring.classes if batches else 0
         ends = [batches[-1].scoring.heads[-1], *batches[-1].lookups] if self.weights else []
@@ -119,17 +120,20 @@ class Aftermath:
 
     def _predict(self, model: nn.Module, logits: Tensor) -> Tensor:
         """The last position of the last row gets a token of its own, if training showed enough to choose from."""
-        ids, best, decoy = None, UNSCORED, UNSCORED
+        ids, best, decoy, runners_up = None, UNSCORED, UNSCORED, list[int]()
+        site = _call_site(sys._getframe(1))
         if len(self.tokens) > len(RUNNERS_UP) + 1:
             ids, (decoy, *others) = self.ids, self.tokens
             turn = len(self.run.predictions) % len(others)
             best, *runners_up = (others[turn:] + others[:turn])[: len(RUNNERS_UP) + 1]
+            if self.ending is not None and not self.calls[site]:  # only a beam search takes it up
+                runners_up[0] = self.ending
             logits = _steered(logits, best, runners_up, decoy)
         forgets = bool(self.has_context) and not any(self.has_context)
-        site, is_random = _call_site(sys._getframe(1)), self.drops or has_dropout(model, switched_on=True)
+        is_random = self.drops or has_dropout(model, switched_on=True)
         stranger = model if self._is_untrained(model) else None
         goes_on = any(is_carried(state, self.earlier_ends) for state in self.states)
-        facts = site, is_random, forgets, goes_on, stranger
+        facts = runners_up, self.ending in runners_up, site, is_random, forgets, goes_on, stranger
         self.run.predictions.append(Prediction(ids, best, decoy, *facts, logits.grad_fn))
         self.calls[site] += 1
         self.learnt_at = time.monotonic() if self.calls[site] <= CALLS_A_SITE else self.learnt_at

@@ -58,6 +58,12 @@ def best_of(ways: list[Alignment]) -> Alignment | None:
     return None
 
 
+def usual_ending(rows: list[Alignment]) -> int | None:
+    """The token that ends most texts."""
+    lasts = torch.tensor([id for each in rows for id in each.last_labels().tolist()], device="cpu")
+    return int(end) if len(lasts) > 2 and (lasts == (end := lasts.mode().values)).float().mean() > 0.6 else None
+
+
 def trailing_runs(rows: Tensor) -> Tensor:
     """Where a row's last id has begun to repeat to its end, if it stands there at least twice."""
     is_last = (rows == rows[:, -1:]).flip(1).cumprod(dim=1).flip(1).bool()

@@ -113,6 +113,8 @@ class Prediction:
     ids: Tensor | None
     best: int  # the token that the last position named
     decoy: int  # and the one that every other position did
+    runners_up: list[int]  # of the last position
+    offers_the_end: bool  # the first of those is the token that ends a text
     site: Location | None
     has_dropout_on: bool
     forgets: bool  # no cache came with the ids, and no state or the same as last time
@@ -124,6 +126,10 @@ class Prediction:
     softmax: Location | None = None
     leaves_no_token: bool = False  # every logit that it got was minus infinity
     unread: Tensor | None = None  # its result, until something uses it
+
+    @cached_property
+    def tokens(self) -> list[int]:
+        return [] if self.ids is None else self.ids.flatten().tolist()
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import dis
 import json
 import linecache
 import re
@@ -13,20 +14,21 @@ from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from traceback import extract_tb
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from unittest.mock import MagicMock
 
 from ...errors import InputError
 from ..crash import one_line
+from ..guesses import SAMPLER, TRAINS
 from .editing import NAME
 from .meter import METER
 from .rewriting import rewritten
+from .variables import users_frames
 
 _SHELL_OR_MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(!(?!=)|%[A-Za-z%]|\?|[\w.]+\?+\s*$|(pip|conda|cd|ls) [-\w./])")
 _RUNS_ITS_BODY = re.compile(r"%%(time|capture|prun)\b")
 _WRITES_ITS_BODY = re.compile(r"%%(?:writefile|file) +(-a +)?['\"]?(.+?)['\"]?\s*?\n")
 _RUNS_A_FILE = re.compile(r"\s*%run +(?:-\w+ +)*['\"]?(.+?\.(?:py|ipynb))")
-_TRAINS = re.compile(r"\.backward\(|\b(\w*train\w*|fit)\(")
 
 
 @dataclass(frozen=True)
@@ -97,12 +99,20 @@ def _without_magics(text: str) -> str:
 def trains_another_model(statements: list[Statement], start: int) -> bool:
     """Whether from here on a model's class is defined, and something is trained after that."""
     functions = [each.node for each in statements if isinstance(each.node, ast.FunctionDef)]
-    trainers = [f"{node.name}(" for node in functions if _TRAINS.search(ast.unparse(node))]
+    trainers = [f"{node.name}(" for node in functions if TRAINS.search(ast.unparse(node))]
     for place, statement in enumerate(statements[start:], start):
         if isinstance(statement.node, ast.ClassDef) and "Module" in "".join(map(ast.unparse, statement.node.bases)):
             texts = [ast.unparse(later.node) for later in statements[place:] if not later.is_a_definition]
-            return any(_TRAINS.search(text) or any(call in text for call in trainers) for text in texts)
+            return any(TRAINS.search(text) or any(call in text for call in trainers) for text in texts)
     return False
+
+
+def has_a_sampler_ahead(frame: FrameType, statements: list[Statement]) -> bool:
+    """Whether the rest of a running function names one, or one of these statements does."""
+    rests = [(each.f_code, each.f_lasti) for each in users_frames(frame)]
+    rests += [(each.code, 0) for each in statements if not each.is_a_definition]
+    steps = (step for code, start in rests for step in dis.get_instructions(code) if step.offset > start)
+    return any(step.opcode in dis.hasname and SAMPLER.search(step.argval) for step in steps)
 
 
 def module_for(path: Path, name: str) -> ModuleType:

@@ -8,14 +8,26 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from .meter import METER
 
+_IMPORT = re.compile(r"^[ \t]*(?:from|import) \.?(\w+)", re.MULTILINE)
+
 
 def texts() -> dict[str, str]:
-    return {file: "".join(linecache.getlines(file)) for file in list(METER.files)}
+    """Of the files that were loaded, and of those beside them that a line would import later."""
+    files = list(METER.files)
+    for file in files:  # which grows
+        imported = (Path(file).with_name(f"{name}.py") for name in _IMPORT.findall(text_of(file)))
+        files += dict.fromkeys(str(path) for path in imported if path.is_file() and str(path) not in files)
+    return {file: text_of(file) for file in files}
+
+
+def text_of(file: str) -> str:
+    return "".join(linecache.getlines(file))
 
 
 @cache
