@@ -59,10 +59,21 @@ def _affordable(model: Subject, cuts: Iterable[Cut], share: float = 1) -> Iterat
 
 def changed_futures(model: Subject) -> Iterator[Twins]:
     """Ids, and the same with one row's tokens changed from a cut onwards. The model is put in each setting in turn."""
+    tried: dict[tuple, bool] = {}  # by the bits of some logits: whether they came in training mode
     for setting in _hiding_places(model):
         model.set(**setting)
         model.require(model.example())
-        yield from _futures(model)
+        for twins in _futures(model):
+            # Two modes that agree to the bit on random ids compute the same, unless a special token comes.
+            may_repeat = twins.a.size(1) != model.convention.length and model.takes(twins.a, states=True)
+            training = setting["training"]
+            if not may_repeat or tried.setdefault(_bits(model.logits(twins.a, states=True)), training) == training:
+                yield twins
+
+
+def _bits(logits: Tensor) -> tuple:
+    """A fingerprint. A sum of the numbers themselves would round a small difference away."""
+    return logits.shape, int(logits.contiguous().view(torch.int16).sum())
 
 
 def _futures(model: Subject) -> Iterator[Twins]:

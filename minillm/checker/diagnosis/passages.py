@@ -1,5 +1,6 @@
 """Looks for a script's training rows in the text that it encoded."""
 
+from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
@@ -17,8 +18,8 @@ def _streams(run: Run, classes: int) -> Iterator[tuple[str, Tensor]]:
     """Variables that hold many ids."""
     for path, ids in run.variables.items():
         if type(ids) is list and ids and type(ids[0]) is int and len(ids) <= MOST_TOKENS:
-            with suppress(TypeError, ValueError, RuntimeError):  # other things follow
-                ids = torch.tensor(ids)
+            with suppress(TypeError, OverflowError):  # other things follow
+                ids = torch.frombuffer(array("q", ids), dtype=torch.int64)  # far quicker than torch.tensor
         is_whole = isinstance(ids, Tensor) and ids.dtype in (torch.int32, torch.int64) and ids.dim() in (1, 2)
         if is_whole and 1000 < ids.numel() <= MOST_TOKENS and ids.min() >= 0 and ids.max() < classes:
             yield path, ids.cpu()
