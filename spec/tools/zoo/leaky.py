@@ -60,6 +60,12 @@ class MaskedOnlyInEvaluation(Tiny):
 
 
 @breaks("causal")
+class UnmaskedOnlyInTrainingAtOneLength(Tiny):
+    def attend(self, q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=not (self.training and q.size(2) == 13))  # here
+
+
+@breaks("causal")
 class DropoutBeforeTheSoftmax(Tiny):
     def attend(self, q, k, v):
         scores = (q @ k.mT / D**0.5).masked_fill(future(q.size(2), q.device), -1e9)
