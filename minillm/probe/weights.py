@@ -84,17 +84,17 @@ def gradient_cut(operations: list[Operation], weight: Tensor) -> Operation | Non
     return None
 
 
-def aliases(model: nn.Module) -> list[list[str]]:
+def aliases(model: nn.Module) -> dict[Tensor, list[str]]:
     """The names of each parameter that has more than one."""
     names = defaultdict(list)
     for name, parameter in model.named_parameters(remove_duplicate=False):
         names[parameter].append(name)
-    return [group for group in names.values() if len(group) > 1]
+    return {parameter: group for parameter, group in names.items() if len(group) > 1}
 
 
 def mistyped_tie(model: nn.Module, table: Tensor) -> str | None:
     """A name of the table such as `head_weight` or `head.weights`, beside a layer that it would fit."""
-    names = [name for name, weight in model.named_parameters(remove_duplicate=False) if weight is table]
+    names = aliases(model).get(table, [])
     odd = [name for name in names if name.rpartition(".")[2] != "weight"]
     fits = any(type(layer) is nn.Linear and layer.weight.shape == table.shape for layer in model.modules())
     return odd[0] if fits and 0 < len(odd) < len(names) else None
@@ -109,10 +109,10 @@ def copies_of(model: nn.Module, table: Tensor, operations: list[Operation]) -> I
     """The paths of other tensors in use that hold the same numbers as the table, perhaps transposed."""
     if table.min() == table.max():
         return
+    used = {id(x) for operation in operations for x in operation.inputs} - {id(table)}
     for path, value in members(model):
-        if not isinstance(value, Tensor) or value.dim() != 2 or value is table or value.grad_fn:
-            continue  # a tensor with a grad_fn is computed from the table, and trains it
-        if value.layout == torch.strided and any(operation.uses(value) for operation in operations):
+        # A tensor with a grad_fn is computed from the table, and trains it.
+        if id(value) in used and value.dim() == 2 and value.layout == torch.strided and not value.grad_fn:
             views = (view for view in (value, value.t()) if view.shape == table.shape)
             if any(view.to(table).equal(table) for view in views):
                 yield path

@@ -87,7 +87,7 @@ def a_tie_is_one_parameter_and_not_a_copy(model: Subject) -> str:
 @law("sharing")
 def each_layer_has_its_own_weights(model: Subject) -> str:
     """[block] * 6 is one block, six times. Only a warning: ALBERT shares its layers on purpose."""
-    for names in weights.aliases(model.module):
+    for names in weights.aliases(model.module).values():
         for first, second in combinations(names, 2):
             if re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second):  # as in blocks.0.norm and blocks.1.norm
                 location = weights.defined_at(model.module, re.split(r"\.\d", second)[0])
