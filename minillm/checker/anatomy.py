@@ -86,7 +86,7 @@ def by_distance(attention: Attention) -> Tensor:
 def describe(model: Subject) -> str:
     """Such as "3 post-norm blocks, 4 heads, learned positions, tied"."""
     anatomy, table = Anatomy.of(model, repeated=True), model.profile.table
-    facts = [f"{kind.partition('_')[0].upper()} layers" for kind in sorted({op.name for op in anatomy.recurrent})]
+    facts = sorted({f"{op.name.partition('_')[0].upper()} layers" for op in anatomy.recurrent})
     if blocks := [layer for layer in anatomy.layers if anatomy.is_among_the_ids(layer[0])]:
         heads = len(anatomy.maps(blocks[0])) // anatomy.rows
         facts += [_counted(len(blocks), f"{_norm_placement(anatomy, blocks[0][0])}block"), _counted(heads, "head")]

@@ -39,6 +39,7 @@ class Seen:
     crops_the_source: bool = False  # with the ids, as the masks of the two cannot be told apart
     scores_only_the_end: bool = False  # each row has one label
     takes_the_log: bool = False  # of the probabilities that the model gives
+    passes_a_chance: bool = False  # such as that of scheduled sampling, which evaluation would not pass
     is_replayed: bool = False  # the masks and states that the model gets are our cuttings of the script's
 
 

@@ -100,8 +100,7 @@ def _classes(model: nn.Module) -> set[type]:
 
 
 def owners_of(run: Run, built: list[nn.Module]) -> list[nn.Module]:
-    held = {weight for optimizer in run.optimizers for group in optimizer.param_groups for weight in group["params"]}
-    trained = run.start.keys() or held
+    trained = run.start.keys() or run.held
     owners = outermost([module for module in built if not trained.isdisjoint(module.parameters())])
     shares = {owner: trained & set(owner.parameters()) for owner in owners}  # a model may keep a part of another
     return [owner for owner in owners if not any(shares[owner] < share for share in shares.values())]
@@ -171,7 +170,7 @@ def _adapters(run: Run, model: nn.Module) -> Iterator[tuple[Adapter, Replay | No
     wholes = _holders_of_all(run, {each.module for each in program.batch.invocations})
     calls = [each for each in program.batch.invocations if each.method == "forward" and each.module in wholes]
     whole = next((each for each in calls if each in program.ends), calls[0] if calls else None)
-    if whole and all(map(whole.ran, program.batch.scoring.heads)) and _is_guessed(whole):
+    if whole and all(map(whole.ran, program.heads)) and _is_guessed(whole):
         given = list(whole.arguments.values())[:2]
         is_seq2seq = source is not None and given[0] is program.source and given[-1] is program.slots[0]
         pair: dict[str, Any] = {"seq2seq": whole.module, "source": source} if is_seq2seq else {}
@@ -188,7 +187,13 @@ def _holders_of_all(run: Run, modules: set[nn.Module]) -> set[nn.Module]:
     """Those with every weight that learns, and that any module holds."""
     outer = {each.module for each in run.batches[-1].invocations if not each.parent}
     learning = {weight for module in outer for weight in module.parameters() if weight in run.start}
-    return {module for module in modules if learning <= set(module.parameters())}
+    holders = {module for module in modules if learning <= set(module.parameters())}
+    return {module for module in holders if not (_is_a_wrapper(module) and holders & set(module.children()))}
+
+
+def _is_a_wrapper(module: nn.Module) -> bool:
+    """Fabric's refuses any backward pass but its own."""
+    return type(module).__module__.partition(".")[0] in ("lightning", "lightning_fabric")
 
 
 def _is_guessed(invocation: Invocation) -> bool:

@@ -26,6 +26,7 @@ class Call:
     sequence_first: bool = False
     needs_targets: bool = False  # only given targets does it return every position
     source: tuple[int, ...] | None = None  # for a decoder: what its encoder reads, while the ids are its targets
+    skips_the_last: bool = False  # of its target's tokens, as that one is only a label
     further: tuple[tuple[str, Any], ...] = ()  # keyword arguments
 
     def given(self, **keywords: Any) -> Call:
@@ -65,6 +66,8 @@ class Call:
         return torch.tensor(self.source, device=ids.device).repeat(len(ids), 1)
 
     def decode(self, sources: Tensor, ids: Tensor) -> Any:
+        if self.skips_the_last:
+            ids = torch.cat([ids, ids[:, -1:]], dim=1)
         with their_code():
             if self.needs_targets:
                 return self.function(self._laid_out(sources), **self._keywords(sources, ids))
@@ -79,7 +82,7 @@ class Call:
         methods = (getattr(self.model, name, None) for name in guesses.LOSS_METHODS)
         method = next(filter(inspect.ismethod, methods), None)
         if self.targets or self.source or not method or self.function is not self.model:
-            return self(ids, targets)
+            return dataclasses.replace(self, skips_the_last=False)(ids, targets)
         first, *rest = list(signature_of(method).parameters) or [""]
         given = outputs_of(self(ids))[0] if guesses.LOGITS.fullmatch(first) else self._laid_out(ids)
         if rest and guesses.TARGETS.fullmatch(rest[0]) and _accepts(method, 2):

@@ -114,6 +114,8 @@ def _infer(rig: Rig, call: Call, sequence_first: bool | None, lengths: list[int]
         call = replace(call, needs_targets=True, source=source)
     elif not call.source and _may_be_a_decoder(call):
         call = replace(call, source=_some_source(rig.model))
+    if call.source and any(_skips_the_last(rig, replace(call, sequence_first=order)) for order in orders):
+        call = replace(call, skips_the_last=True)
     errors: list[Crash] = []
     shapes = [(B + 1 if B == T else B, T) for T in dict.fromkeys(lengths) for B in (3, 1)]
     for B, T in [*shapes, (lengths[0], lengths[0])]:  # with its axes confused, a model may take only square inputs
@@ -127,6 +129,14 @@ def _infer(rig: Rig, call: Call, sequence_first: bool | None, lengths: list[int]
             return chosen
     crash = errors[0] if errors else Crash(ValueError("its rows are not independent in any layout"))
     raise Uncallable(f"{call} raised {crash}" + (f" at {crash.location}" if crash.location else ""))
+
+
+def _skips_the_last(rig: Rig, call: Call) -> bool:
+    """Whether a target of T tokens gets T - 1 predictions."""
+    with suppress(Crash), rig.call():
+        outputs = {T: outputs_of(call(some_ids(3, T, rig.device)))[:1] for T in (5, 6)}
+        return all(found and sorted(found[0].shape[:-1]) == [3, T - 1] for T, found in outputs.items())
+    return False
 
 
 def _may_be_a_decoder(call: Call) -> bool:

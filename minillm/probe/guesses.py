@@ -63,6 +63,7 @@ CONTEXT = re.compile(
 TIE_SETTING = re.compile(r"(.*_)?(tied?|tying)(_.*)?")
 
 # Source code
+ZERO_TEMPERATURE = r"temp\w* *(==|<=|>|!=) *0(\.0*)?(?![\d.])"
 TYING_LINE = r"weight\b.*(=|copy_\().*\.weight\b|=.*Parameter\(.*\.weight\b|register_buffer.*\.weight\b"
 BATCH_AXIS, TIME_AXIS = r"\b(b|bs|bsz|n_?batch|batch\w*)", r"\b(t|l|s|seq\w*|time\w*|len\w*)"
 MEASUREMENT = r"\.shape\b|\.size\(|\blen\("
@@ -135,11 +136,12 @@ def highest_first_loss(uniform: float) -> float:
     return 1.5 * uniform + 1
 
 
-def ending_ids(model: object) -> set[int]:
+def ending_ids(model: object, or_padding: bool = True) -> set[int]:
     """Those that the model or its configs name as the end of a text, or as padding after it."""
+    pattern = rf"(eos|eot|end{'|pad' if or_padding else ''})\w*_(id|idx|index)"
     holders = [model, *(getattr(model, name, None) for name in (*CONFIGS, "generation_config"))]
     settings = (item for holder in holders for item in getattr(holder, "__dict__", {}).items())
-    found = [value for name, value in settings if re.fullmatch(r"(eos|eot|end|pad)\w*_(id|idx|index)", name)]
+    found = [value for name, value in settings if re.fullmatch(pattern, name)]
     return {id for value in found for id in (value if isinstance(value, list) else [value]) if type(id) is int}
 
 

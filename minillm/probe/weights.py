@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import redispatch_function
 
 from . import guesses
 from .crash import their_code
@@ -44,12 +46,16 @@ def gradients(outputs: list[Tensor], weights: Iterable[Tensor]) -> dict[Tensor, 
     """The gradient of a random mixture of the outputs, for each weight that gets one. No `.grad` is changed."""
     outputs = [output for output in outputs if output.requires_grad]
     before = {weight: weight.grad for weight in leaves(outputs).union(weights)}
+    mixture = [torch.randn_like(output) / output.numel() for output in outputs]
     try:
-        for weight in before:
-            weight.grad = None
-        # Not autograd.grad, which activation checkpointing may refuse. The graph is kept: the model may own part of it.
-        with their_code():
-            torch.autograd.backward(outputs, [torch.randn_like(o) / o.numel() for o in outputs], retain_graph=True)
+        with ExitStack() as stack, their_code():
+            for weight in before:
+                weight.grad = None
+                if hooks := weight._post_accumulate_grad_hooks:  # one may step an optimizer
+                    stack.enter_context(patch.dict(hooks, clear=True))
+            # Activation checkpointing may refuse autograd.grad, and must run a layer again under the same modes.
+            # The graph is kept, as the model may own part of it.
+            redispatch_function(torch.autograd.backward, (), (outputs, mixture), {"retain_graph": True})
         return {weight: weight.grad for weight in before if weight.grad is not None}
     finally:
         for weight, gradient in before.items():

@@ -31,6 +31,15 @@ def other_loss(run: Run) -> Operation | None:
     return next(found, None) if scoring.classes in sizes else None
 
 
+def softmax_over_another_axis(scoring: Scoring) -> Operation | None:
+    """In a loss that is written by hand."""
+    for step in scoring.between if scoring.heads and not scoring.losses else ():
+        axis, shape = step.args[1] if step.args[1:] else step.kwargs.get("dim"), step.outputs[0].shape
+        if "softmax" in step.name and type(axis) is int and shape[-1] == scoring.classes != shape[axis]:
+            return step
+    return None
+
+
 def lacks_a_start(batch: Batch, alignments: list[Alignment]) -> bool:
     """Whether a decoder's answers end alike, as real ones do, but do not start alike."""
     firsts = torch.cat([each.ids[:, 0] for each in alignments])
@@ -112,12 +121,16 @@ def ignored_token(alignments: list[Alignment]) -> int | None:
     return found[0] if len(found) > 2 and len(set(found)) == 1 else None
 
 
+def _attention_mask(batch: Batch) -> torch.Tensor | None:
+    masks = (call.arguments.get("attention_mask") for call in batch.invocations)
+    mask, rows = next((x.cpu() for x in masks if isinstance(x, torch.Tensor)), None), batch.alignment
+    return mask if rows and mask is not None and mask.shape == rows.ids.shape else None
+
+
 def untaught_ending(seen: list[Batch]) -> int | None:
     """The padding's id, if it also ends the texts, where the attention mask shows it and the loss does not."""
     for batch in seen:
-        masks = (call.arguments.get("attention_mask") for call in batch.invocations)
-        mask, rows = next((x.cpu() for x in masks if isinstance(x, torch.Tensor)), None), batch.alignment
-        if not rows or mask is None or mask.shape != rows.ids.shape:
+        if (mask := _attention_mask(batch)) is None or not (rows := batch.alignment):
             continue
         pads, last = rows.ids[mask == 0].unique(), (mask * torch.arange(mask.size(1))).argmax(dim=1, keepdim=True)
         if len(pads) == 1 and (rows.ids.gather(1, last) == pads).float().mean() > 0.5 and pads not in rows.labels:
@@ -126,12 +139,27 @@ def untaught_ending(seen: list[Batch]) -> int | None:
 
 
 def skipped_ending(alignments: list[Alignment], ends: set[int]) -> int | None:
-    """An end token that stands between packed texts, where the labels on either side of it count."""
-    inside = set[int]()
+    """An end token that is no label, although it stands between packed texts, or ends even a batch's longest text."""
+    found = set[int]()
     for each in alignments:
         counts = each.labels != UNSCORED
-        inside.update(each.ids[:, 2:][counts[:, :-2] & counts[:, 2:] & ~counts[:, 1:-1]].tolist())
-    return next((id for id in inside & ends if not any(id in each.labels for each in alignments)), None)
+        found.update(each.ids[:, 2:][counts[:, :-2] & counts[:, 2:] & ~counts[:, 1:-1]].tolist())
+    if len(alignments) > 2:
+        found.update(end for end in ends if all(_ends_every_row(each.ids, end) for each in alignments))
+    return next((id for id in found & ends if not any(id in each.labels for each in alignments)), None)
+
+
+def _ends_every_row(ids: torch.Tensor, end: int) -> bool:
+    is_end = ids[:, 1:] == end
+    return bool(is_end.any(dim=1).all() and (is_end[:, -1] & (is_end.sum(dim=1) == 1)).any())
+
+
+def has_an_inverted_mask(batch: Batch) -> bool:
+    """Whether its attention mask is 0 wherever a label counts. A mask of booleans may be meant either way."""
+    mask, rows = _attention_mask(batch), batch.alignment
+    if not rows or mask is None or mask.dtype == torch.bool or mask.unique().tolist() != [0, 1]:
+        return False
+    return not mask[rows.labels != UNSCORED].any()
 
 
 def second_division(scoring: Scoring) -> int | None:

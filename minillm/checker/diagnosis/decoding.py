@@ -88,7 +88,7 @@ def samplers_in(run: Run) -> list[Sampler]:
         return []
     by_site, searches = defaultdict(list), _beam_searches(run.settled_predictions)
     for before, after in pairwise(run.settled_predictions):
-        if before.site == after.site not in searches and (new := _new_token(before.ids, after.ids)):
+        if before.site == after.site not in searches and (new := _new_token(before.ids, after.ids, before.best)):
             by_site[before.site].append(Step(before, *new))
     earlier = {id(after): before for before, after in pairwise(run.settled_predictions)}
     loops = (Sampler(steps, earlier.get(id(steps[0].prediction))) for steps in by_site.values())
@@ -100,12 +100,12 @@ def _beam_searches(calls: list[Prediction]) -> set[Location | None]:
     return {
         second.site
         for offer, first, second in zip(calls, calls[1:], calls[2:], strict=False)
-        if (a := first.tokens)[:-1] == (b := second.tokens)[:-1] != []
+        if (a := first.tokens)[:-1] == (b := second.tokens)[:-1] == offer.tokens != []
         if a[-1] == offer.best and b[-1] in offer.runners_up
     }
 
 
-def _new_token(before: Tensor | None, after: Tensor | None) -> tuple[int, str] | None:
+def _new_token(before: Tensor | None, after: Tensor | None, best: int) -> tuple[int, str] | None:
     if before is None or after is None:
         return None
     before, after = torch.atleast_2d(before, after)
@@ -117,6 +117,8 @@ def _new_token(before: Tensor | None, after: Tensor | None) -> tuple[int, str] |
             return last, "grows"
         if old.size(-1) > 2 and new[..., :-1].equal(old[..., 1:]):
             return last, "slides"
+    if before.shape == after.shape == (len(after), 1) and last == best:  # one for each row of a batch
+        return last, "single"
     is_filled = before.shape == after.shape and len(after) == 1 and (before != after).sum() == 1
     return (int(after[before != after]), "filled") if is_filled else None
 
@@ -148,8 +150,7 @@ def wrong_draw(draw: Draw, place: str | None) -> Verdict | None:
 
 def doubts_about(loop: Sampler, run: Run) -> Iterator[Doubtful]:
     first = loop.first
-    held = {w for optimizer in run.optimizers for group in optimizer.param_groups for w in group["params"]}
-    if first.stranger and held.isdisjoint(first.stranger.parameters()):  # or it is about to be trained
+    if first.stranger and run.held.isdisjoint(first.stranger.parameters()):  # or it is about to be trained
         cause = "a new model is built, and no checkpoint is loaded into it."
         yield Doubtful("the model that writes is not the one that was trained", first.site, cause=cause)
     if loop.reads_twice:

@@ -1,6 +1,11 @@
 """Compares what `generate` writes with what the logits call for."""
 
+import inspect
+import re
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -11,11 +16,10 @@ from ...probe.crash import Crash
 from ..law import Broken, Doubtful, NotChecked, Verdict
 from ..subject import Subject
 from ..twins import shown
-from ..writer import Writer
+from ..writer import Change, Writer
+from .sampling import NEVER, Draws
 
 SHARPNESS = 1000  # under logits this many times larger, sampling is greedy
-LIKELY = [-1.6, -2.8, -1.0, -3.4, -2.2]  # the logits of five tokens
-NEVER = -900.0  # and of the others
 
 
 def writer_of(model: Subject) -> Writer:
@@ -40,23 +44,66 @@ def _sharp(logits: Tensor) -> Tensor:
     return SHARPNESS * logits if logits.dtype != torch.float16 else 100 * logits
 
 
-def require_best_tokens(writer: Writer, prompts: Tensor, count: int) -> None:
+def _sensitive(logits: Tensor) -> Tensor:
+    """An untrained model's best token hardly depends on the earlier text. After this change, it does."""
+    return SHARPNESS * (10 * logits).sin().nan_to_num(-1)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    text: Tensor  # of all rows, up to and with the wrong token
+    row: int
+    best: int
+    gap: float  # by which the best token's logit leads
+
+
+def _mistakes(writer: Writer, prompts: Tensor, count: int, change: Change, **options: Any) -> Iterator[Mistake]:
     model, context = writer.model, writer.model.profile.context
     count = count if prompts.size(1) >= context - 1 else min(count, context - prompts.size(1))
-    text = torch.cat([prompts, writer(prompts, count, _sharp)[:, -count:]], dim=1)
+    text = torch.cat([prompts, writer(prompts, count, change, **options)[:, -count:]], dim=1)
     ends = guesses.ending_ids(model.module)
     for end in range(prompts.size(1), text.size(1)):
-        logits = writer.logits(text[:, max(0, end - context) : end], _sharp)
+        logits = writer.logits(text[:, max(0, end - context) : end], change)
         for row, (best, chosen) in enumerate(zip(logits.argmax(dim=-1).tolist(), text[:, end].tolist(), strict=True)):
             gap = logits[row, best] - logits[row, chosen]
             may_be_barred = best in (*model.profile.special_ids, *ends) or ends & set(text[row, :end].tolist())
             if gap > 25 + 10 * model.tolerance * logits[row].abs().max() and not may_be_barred:
-                raise _wrong_token(writer, text[:, : end + 1], row, best)
+                yield Mistake(text[:, : end + 1], row, best, float(gap))
 
 
-def _wrong_token(writer: Writer, text: Tensor, row: int, best: int) -> Verdict:
+def require_best_tokens(writer: Writer, prompts: Tensor, count: int, **options: Any) -> None:
+    for mistake in _mistakes(writer, prompts, count, _sharp, **options):
+        raise _wrong_token(writer, mistake, options)
+
+
+def require_the_whole_text_to_count(writer: Writer) -> None:
+    """Only in float32, as rounding is magnified too. One wrong token may be one that is barred."""
+    prompts, profile = writer.prompts(writer.rows), writer.model.profile
+    if writer.is_configured or profile.tolerance > guesses.CLEARLY or prompts.size(1) >= profile.context - 1:
+        return
+    with suppress(Crash):
+        found = (each for each in _mistakes(writer, prompts, 7, _sensitive) if each.gap > SHARPNESS / 5)
+        if len({each.best for each in found if each.best not in each.text[each.row]}) > 2:
+            cause = "the cache or the state is not passed on from one new token to the next."
+            raise Doubtful("`generate` gets other logits than its text gives in one pass", writer.location, cause=cause)
+
+
+def require_greedy_options(writer: Writer) -> None:
+    """They take a branch of their own. A temperature of 0 is tried only if the code asks for it."""
+    options: list[dict[str, Any]] = [{"do_sample": False}] if writer.names["do_sample"] else []
+    with suppress(OSError, TypeError):  # it has no source
+        if re.search(guesses.ZERO_TEMPERATURE, inspect.getsource(writer.function)):  # type: ignore[arg-type]
+            options += [{"temperature": 0.0}] if writer.names["temperature"] else []
+    for option in [] if writer.is_configured else options:
+        with suppress(Crash):
+            require_best_tokens(writer, writer.prompts(writer.rows), 2, **option)
+
+
+def _wrong_token(writer: Writer, mistake: Mistake, options: dict[str, Any]) -> Verdict:
+    text, row, best = mistake.text, mistake.row, mistake.best
     before, chosen, context = text[row, None, :-1], int(text[row, -1]), writer.model.profile.context
     message = f"`generate` wrote token {chosen}, where the model is sure of {best}"
+    message = "".join(f"with {writer.names[role]}={value}, " for role, value in options.items()) + message
     suspects = {
         "it reads the first position's logits, not the last's.": before[:, :1],
         "it shows the model only the last token, without a cache.": before[:, -1:],
@@ -96,102 +143,25 @@ def returns_only_its_window(writer: Writer) -> bool:
 def require_separate_ends(writer: Writer) -> None:
     ids, (end, other) = writer.prompts(2), Draws(writer).tokens[:2]
 
-    def first_row_ends(logits: Tensor) -> Tensor:
-        logits = torch.full_like(logits, NEVER)
-        logits[1:, ..., other] = logits[0, ..., end] = 0
-        return logits
+    def written(first_rows: Iterator[int]) -> Tensor:
+        """When the first row is sure of these tokens in turn, and the second always of the other."""
+
+        def change(logits: Tensor) -> Tensor:
+            logits = torch.full_like(logits, NEVER)
+            logits[1:, ..., other] = logits[0, ..., next(first_rows)] = 0
+            return logits
+
+        return writer(ids, 3, change, eos_token_id=end)
 
     try:
-        written = writer(ids, 3, first_row_ends, eos_token_id=end)
+        is_cut_short = written(repeat(end))[1].tolist() != [other] * 3
+        first_row = written(chain([end], repeat(other)))[0].tolist()
     except Crash as crash:
         if "ambiguous" in str(crash) or "converted to Scalar" in str(crash):  # a whole batch is asked if it has ended
             raise Doubtful(f"with an end token, two rows raised {crash}", crash.location) from crash
         return
-    if written[1].tolist() != [other] * 3:
+    if is_cut_short:
         raise Broken("one row's end token cuts the other rows short", writer.location)
-
-
-class Draws:
-    def __init__(self, writer: Writer) -> None:
-        self.writer, model = writer, writer.model
-        barred = {*writer.prompts(1).flatten().tolist(), *guesses.ending_ids(model.module)}
-        free = [id for id in model.profile.plain_ids[:5000].tolist() if id not in barred]
-        if len(free) < len(LIKELY):
-            raise NotChecked("the vocabulary is too small to fix the logits")
-        self.tokens = free[(len(free) - len(LIKELY)) // 2 :][: len(LIKELY)]
-
-    def fixed(self, logits: Tensor) -> Tensor:
-        row = torch.full(logits.shape[-1:], NEVER)
-        row[self.tokens] = torch.tensor(LIKELY)
-        return row.to(logits).expand_as(logits).clone()
-
-    def shares(self, **setting: Any) -> tuple[Tensor, int]:
-        """Of each token, and in how many draws."""
-        writer, profile = self.writer, self.writer.model.profile
-        rows, calls = (100 if profile.is_large else 400, 1) if writer.rows > 1 else (1, 100)
-        if calls * profile.cost(3) > 2 * guesses.AFFORDABLE:
-            raise NotChecked("`generate` takes one row at a time, and so many calls would be slow")
-        ids = writer.prompts(1).repeat(rows, 1)
-        drawn = torch.cat([writer(ids, 1, self.fixed, seed, **setting)[:, -1] for seed in range(calls)])
-        return drawn.cpu().bincount(minlength=writer.model.convention.classes) / len(drawn), len(drawn)
-
-    def settings(self) -> list[dict[str, Any]]:
-        options = [("temperature", 0.4), ("top_k", 1), ("top_k", 2), ("top_p", 0.6)]
-        is_greedy = self.shares()[0].max() == 1 and not self.writer.names["temperature"]
-        return [] if is_greedy else [{}, *({role: value} for role, value in options if self.writer.names[role])]
-
-    def mismatch(self, **setting: Any) -> Verdict | None:
-        writer = self.writer
-        try:
-            saw, count = self.shares(**setting)
-        except Crash as crash:
-            return Broken(f"with {self._spelled(setting)}, `generate` raised {crash}", crash.location)
-        logits = writer.logits(writer.prompts(1), self.fixed)[0]
-        should_be = _probabilities(logits, **setting)
-        surprise = (saw - should_be).abs() / (should_be * (1 - should_be) / count + 1e-7).sqrt()
-        if surprise.max() < 5:
-            return None
-        strays, token = float(saw[should_be < 1e-6].sum()), int(surprise.argmax())
-        if strays:
-            message = f"with {self._spelled(setting)}, {strays:.0%} of the draws are tokens that should never come"
-            return Broken(message, writer.location, cause=self._cause(saw, should_be, setting))
-        if not setting or saw.max() == 1 and "temperature" in setting:
-            raise NotChecked("`generate` is greedy, or has a filter or a temperature of its own")
-        message = (
-            f"with {self._spelled(setting)}, a token with a chance of {should_be[token]:.0%} came {saw[token]:.0%}"
-        )
-        return Broken(f"{message} of the time", writer.location, cause=self._cause(saw, should_be, setting))
-
-    def rewards_repeats(self) -> bool:
-        """Whether the penalty lets the prompt's token, which is far behind, overtake the best."""
-        writer, ids = self.writer, self.writer.prompts(1)
-
-        def behind(logits: Tensor) -> Tensor:
-            logits = torch.full_like(logits, NEVER)
-            logits[..., self.tokens[0]], logits[..., int(ids[0, -1])] = -150, -200
-            return logits
-
-        with suppress(Crash):
-            if writer.names["repetition_penalty"]:
-                return bool(writer(ids, 1, behind, repetition_penalty=2.0)[0, -1] == ids[0, -1])
-        return False
-
-    def _spelled(self, setting: dict[str, Any]) -> str:
-        return next((f"{self.writer.names[role]}={value}" for role, value in setting.items()), "no filter")
-
-    def _cause(self, saw: Tensor, should_be: Tensor, setting: dict[str, Any]) -> str | None:
-        if saw[self.tokens].sum() < 0.9:
-            filled = "dropped tokens get a logit near 0, not minus infinity, or ranks are taken for ids."
-            return filled if setting else "the softmax is applied twice, or along another axis."
-        if "temperature" in setting:
-            return "the logits are not divided by the temperature."
-        if (saw > 0).sum() < (should_be > 1e-6).sum() and "top_p" in setting:
-            return "the token that crosses p is dropped."
-        return "the filter keeps one token too many or too few, or is not applied." if setting else None
-
-
-def _probabilities(logits: Tensor, temperature: float = 1, top_k: int | None = None, top_p: float = 2) -> Tensor:
-    ranked, order = (logits / temperature).softmax(dim=-1).sort(descending=True)
-    ranked[top_k or len(ranked) :] = 0
-    ranked[ranked.cumsum(dim=-1) - ranked >= top_p] = 0
-    return ranked.scatter(-1, order, ranked / ranked.sum())
+    if first_row == [end, other, other]:
+        cause = "nothing fills the rows that have ended. That is harmless if the caller cuts each text."
+        raise Doubtful("a row goes on writing after its end token", writer.location, cause=cause)

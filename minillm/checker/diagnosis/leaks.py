@@ -180,8 +180,10 @@ def row_leak(twins: Twins) -> Broken:
         larger = replace(twins, a=ids, b=ids[-1:])
         what = "taking the last row out of its batch moved it"
         cause = "something is indexed by the batch, as when a position table is cut to x.size(0)."
-    location = twins.or_simpler([larger]).culprit().location
-    return _broken(twins.with_plain_tokens(), what, location, cause)
+    culprit = twins.or_simpler([larger]).culprit()
+    if "softmax" in culprit.name:
+        cause = "the softmax runs along the batch."
+    return _broken(twins.with_plain_tokens(), what, culprit.location, cause)
 
 
 def length_leak(twins: Twins) -> Broken:

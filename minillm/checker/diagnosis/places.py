@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...probe import guesses, sublayers, weights
 from ...probe.crash import Crash
-from ...probe.graph import PRODUCTS
+from ...probe.graph import PRODUCTS, Graph
 from ...probe.leak import difference, where_runs_part
 from ...probe.operations import Operation, Recording
 from ...probe.sublayers import Attention
@@ -76,7 +76,7 @@ def rotary_angles(anatomy: Anatomy) -> tuple[Operation, Tensor] | None:
                 if table.dim() > 1 and table.shape[:-1].numel() == anatomy.length:
                     sines = (table.imag if table.is_complex() else table).reshape(anatomy.length, -1).cpu().double()
                     if sines[1].any() and not sines[0].any():
-                        return step, sines[1].abs()[sines[1] != 0].unique()
+                        return step, sines[1].abs()[sines[1] != 0]
     return None
 
 
@@ -179,9 +179,19 @@ class Padded:
             return Doubtful(message, culprit.location, cause="a recurrent layer reads them all. Pad on the right.")
         return Broken(message, culprit.location, cause="the mask is not handed on to every attention, or is inverted.")
 
+    def _attentions_to_the_padding(self) -> list[Attention]:
+        """Or all, if no other length can be tried."""
+        with suppress(Crash):
+            self.logits(2, around=(recording := Recording(self.ids)))
+            found = sublayers.attentions(Graph(recording.operations))
+            keys = len(self.model.convention.call.source or ()) + 2
+            if reading := [each for each in found if each.weights.size(-1) == keys and each.weights[..., -1].any()]:
+                return reading
+        return Anatomy.of(self.model).attentions
+
     def shift(self, size: float) -> Verdict:
         if self.in_source:
-            found = Anatomy.of(self.model).attentions
+            found = self._attentions_to_the_padding()
             message = f"padding after the source, id {self.pad}, moves the logits by {size:.2g}"
             cause = "the encoder reads it, or attention gives it a share. Mask it, or always pad to one length."
             return Doubtful(message, found[0].softmax.location if found else None, cause=cause)

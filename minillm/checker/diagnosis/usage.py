@@ -21,7 +21,9 @@ def seen_in(run: Run) -> Seen:
     # If all sources are padded to one length, the padding is simply part of the question.
     pad = max(ends, key=ends.count) if len(ends) > 1 and len({source.size(1) for source in sources}) > 1 else None
     steps = {operation.name for batch in run.batches for operation in batch.scoring.between}
-    seen = Seen(takes_the_log={"log", "softmax"} <= steps)
+    calls = (call for batch in run.batches for call in batch.invocations if not call.parent)
+    has_a_chance = any(type(value) is float and 0 < value < 1 for call in calls for value in call.arguments.values())
+    seen = Seen(takes_the_log={"log", "softmax"} <= steps, passes_a_chance=has_a_chance)
     if not rows:
         return replace(seen, scores_only_the_end=bool(programs) and all(map(_has_one_label_a_row, programs)))
     length = rows[0].size(1) if len(rows) > 2 and len({ids.size(1) for ids in rows}) == 1 else None

@@ -88,11 +88,11 @@ def is_unset(x: Tensor) -> bool:
 
 
 def has_one_row_throughout(x: Tensor) -> bool:
-    """All zeros, or all ones, may be meant."""
+    """All zeros or all ones may be meant, and so may rates of decay that rise along each row, as Mamba's do."""
     rows = x.squeeze()
-    return (
-        rows.dim() == 2 and len(rows) > 4 and rows[0].equal(rows[1]) and bool((rows == rows[0]).all() and rows[0].std())
-    )
+    if rows.dim() != 2 or len(rows) <= 4 or not (rows[0].equal(rows[1]) and (rows == rows[0]).all()):
+        return False
+    return bool((rows[0].diff() > 0).any() and (rows[0].diff() < 0).any())
 
 
 def some(names: list[str]) -> str:

@@ -35,7 +35,8 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findi
     if not seen or len(run.readings.trained) < 2 or min(seen[0][1].shape) < 3:
         raise NotChecked("too few rows were seen")
     place, first = seen[0][0].scoring.loss.location, seen[0][1]
-    if run.readings.are_all_alike or (len(seen) > 1 and all(ids.equal(first) for _, ids in seen)):
+    are_alike = len(seen) > 1 and all(ids.equal(first) for _, ids in seen)
+    if run.readings.are_all_alike if run.readings.trained[0] else are_alike:  # one-hot rows are not looked up
         if draw := next((op for op in seen[-1][0].operations if op.name in ("randint", "randperm")), None):
             raise Doubtful("every step draws the same batch", draw.location, cause="the seed is set inside the loop.")
         if rest := splits.training_data_beyond(run, first):
@@ -53,6 +54,10 @@ def the_mask_of_the_sources_is_used(run: Run, model: nn.Module) -> str:
     if name := batches.unread_source_mask(run):
         cause = "it is not passed on to the encoder and the attention, so they read the padding."
         raise Doubtful(f"`{name}` marks padding, but the step never reads it", defined_at(name), cause=cause)
+    if inverted := next(filter(batches.has_an_inverted_mask, run.batches), None):
+        place = defined_at("attention_mask") or defined_at("mask") or inverted.invocations[0].location
+        message = "`attention_mask` is 0 for every token that is trained on, and 1 for the padding"
+        raise Doubtful(message, place, cause="it is inverted. 1 means that a token is read.")
     raise NotChecked("no mask is left unread")
 
 

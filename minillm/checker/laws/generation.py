@@ -2,7 +2,7 @@
 
 from ...probe.crash import Crash
 from ..anatomy import Anatomy
-from ..diagnosis import generation
+from ..diagnosis import generation, sampling
 from ..law import Broken, Doubtful, Findings, NotChecked, law
 from ..subject import Subject
 
@@ -15,6 +15,8 @@ def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject)
         cause = "the text itself is cropped, and not a copy for the model."
         yield Doubtful("past the context, `generate` loses the beginning of its text", writer.location, cause=cause)
     generation.require_best_tokens(writer, writer.prompts(writer.rows), 4)
+    generation.require_greedy_options(writer)
+    generation.require_the_whole_text_to_count(writer)
     if prompt := generation.prompt_that_fills_the_context(writer):
         try:
             generation.require_best_tokens(writer, writer.prompts(1, prompt), 4)
@@ -37,7 +39,7 @@ def each_new_token_follows_from_the_last_position_of_its_own_row(model: Subject)
 @law("sampling", follows_from=("generation", "logits", "finite"))
 def draws_follow_temperature_top_k_and_top_p(model: Subject) -> str:
     """One option is varied at a time. All the logits are negative, so that a fill of 0 for a dropped token shows."""
-    draws = generation.Draws(generation.writer_of(model))
+    draws = sampling.Draws(generation.writer_of(model))
     if not (settings := draws.settings()):
         raise NotChecked("`generate` does not sample")
     for setting in settings:

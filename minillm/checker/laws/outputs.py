@@ -18,6 +18,8 @@ def evaluation_gives_the_same_answer_twice(model: Subject) -> str:
     first = model.as_is(ids)
     for change in cases.circumstances(model):  # another seed, or another call beforehand
         if size := difference(first, model.as_is(ids, **change), model.tolerance / 10):
+            if model.seen.passes_a_chance and "seed" in change:
+                raise NotChecked("the script's call asks for random choices")
             raise calls.unsteady(model, ids, size, **change)
     return "neither the seed nor an earlier call matters"
 

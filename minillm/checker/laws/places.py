@@ -31,6 +31,10 @@ def order_matters_and_relative_scores_depend_only_on_distance(model: Subject) ->
             cause = "the angles pair the features in one way and the rotation in another, or q and k turn differently."
             raise Broken(message, places.first_unsteady(anatomy, attention).location, cause=cause)
     if anatomy.steady == among_the_ids and all(by_distance(a).nan_to_num().abs().max() < noise for a in anatomy.steady):
+        turn = places.first_unsteady(anatomy, among_the_ids[0])
+        if turn.name == "mul" and turn.outputs[0].size(-1) != anatomy.length:
+            cause = "only the queries are rotated. Turn the keys too."
+            raise Broken("the rotation changes no query's choice among equal tokens", turn.location, cause=cause)
         cause = "positions are left out, are all the same, or run along another axis, such as the heads."
         place = among_the_ids[0].softmax.location
         doubt = Doubtful("no attention can tell one position from another", place, cause=cause)
@@ -49,6 +53,9 @@ def a_fixed_table_of_positions_is_pairs_of_waves_from_fast_to_slow(model: Subjec
         if angles.min() < guesses.SLOWEST_TURN:
             cause = "the exponent is not i / D, with i counting in twos up to the head's width D."
             raise Doubtful("many of the rotation's waves are too slow to move", step.location, cause=cause)
+        if len(angles) >= 8 and (angles < 0.11).float().mean() < 0.2:
+            cause = "the position is multiplied by the power of the base, not divided, or the exponent is rounded to 0."
+            raise Doubtful("the rotation has no slow waves, to tell far positions apart", step.location, cause=cause)
         return "the rotation's are"
     if not (total := anatomy.sum_with_positions) or (table := places.fixed_table(anatomy, total)) is None:
         raise NotChecked("no fixed table of positions is added")

@@ -19,6 +19,8 @@ def each_update_follows_fresh_gradients(run: Run, model: nn.Module) -> Findings:
         if run.is_complete and run.optimizers and len(run.events) > 1:
             raise Broken("the weights are never updated", run.events[0].location, cause="optimizer.step() is missing.")
         raise NotChecked("no update was seen")
+    if not run.start and any(update.has_gradients for update in updates):
+        raise NotChecked("the gradients are put in place by hand")
     if not run.start:
         raise Broken(
             "the optimizer steps without any backward pass", updates[0].location, cause="backward() is missing."
@@ -51,9 +53,13 @@ def the_optimizer_holds_every_weight(run: Run, model: nn.Module) -> Findings:
         message = "the optimizer is built anew during training, so it forgets its running averages"
         yield Doubtful(message, renewed.location, cause="it is built inside the loop, or in a function that is.")
     held = set().union(*(update.weights for update in updates))
-    if left_out := [name for name, weight in model.named_parameters() if weight in run.start and weight not in held]:
+    idle = run.start.keys() - held - run.moved  # one may be moved through a copy in float32
+    if left_out := {name: weight for name, weight in model.named_parameters() if weight in idle}:
+        if run.held.issuperset(left_out.values()):
+            message = f"the optimizer that holds {weights.some(list(left_out))} is never stepped"
+            raise Broken(message, updates[0].location, cause="its step() is missing.")
         cause = "it was made for another model, or before this layer was added or replaced. To fix a weight, freeze it."
-        raise Broken(f"no optimizer holds {weights.some(left_out)}", updates[0].location, cause=cause)
+        raise Broken(f"no optimizer holds {weights.some(list(left_out))}", updates[0].location, cause=cause)
     return f"all {len(held & run.start.keys())} that get a gradient"
 
 

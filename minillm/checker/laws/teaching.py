@@ -3,7 +3,9 @@
 from torch import nn
 
 from ...probe import guesses
+from ...probe.script.rewriting import is_the_users_code
 from ...probe.script.run import Backward, Run
+from ...probe.script.scoring import Scoring
 from ..diagnosis import batches, evaluation, unrolling
 from ..diagnosis.labels import CAUSES
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
@@ -14,6 +16,8 @@ def the_loss_gets_logits_with_the_classes_on_the_right_axis(run: Run, model: nn.
     """Whatever it gets, it gives a number, and that number falls."""
     if other := batches.other_loss(run):
         raise Doubtful(f"tokens are scored by `{other.name}`, not by a cross-entropy", other.location)
+    if run.batches and (step := batches.softmax_over_another_axis(run.batches[-1].scoring)):
+        raise Broken(f"`{step.name}` takes another axis than the vocabulary's for the classes", step.location)
     scoring = batches.scored(run)[-1].scoring
     if count := batches.second_division(scoring):
         message = f"the mean loss is divided by its {count} labels again"
@@ -28,9 +32,15 @@ def the_loss_gets_logits_with_the_classes_on_the_right_axis(run: Run, model: nn.
         message = f"`{step.name}` takes another axis than the vocabulary's for the classes"
         cause = "it needs them on axis 1. Flatten the logits to (B * T, V), or transpose them; a reshape will not do."
         raise Broken(message, step.location, cause=None if "softmax" in step.name else cause)
+    names = {operation.name: operation for operation in scoring.between}
     if not scoring.losses:
+        if "softmax" in names and not any("log" in name or "kl_div" in name for name in names):
+            cause = "softmax stands for log_softmax."
+            raise Doubtful(
+                "the loss adds up probabilities, not their logarithms", names["softmax"].location, cause=cause
+            )
         return "its gradient is that of a cross-entropy"
-    loss, names = scoring.losses[-1], {operation.name: operation for operation in scoring.between}
+    loss = scoring.losses[-1]
     squeezing = names.get("softmax") or names.get("sigmoid")
     if squeezing and "log" not in names:
         cause = "cross_entropy applies its own softmax, and nll_loss needs log-probabilities."
@@ -82,16 +92,16 @@ def padding_carries_no_loss(run: Run, model: nn.Module) -> str:
     loss = seen[0].scoring.loss
     if (pad := batches.scored_padding(rows)) is not None:
         ignores_another = loss.kwargs.get("ignore_index", -100) != -100
-        message, cause = f"labels that are padding, id {pad}, count in the loss", f"the loss lacks ignore_index={pad}."
+        message, cause = f"labels that are padding, id {pad}, count in the loss", _how_to_ignore(pad, seen[0].scoring)
         raise (Broken if ignores_another else Doubtful)(message, loss.location, cause=cause)
     if (token := batches.ignored_token([batch.alignment for batch in seen if batch.alignment])) is not None:
         cause = "ignore_index names an ordinary token."
         raise Doubtful(
             f"token {token} is never taught, although it stands inside the texts", loss.location, cause=cause
         )
-    token = batches.skipped_ending(run.alignments, guesses.ending_ids(model))
+    token = batches.skipped_ending(run.alignments, guesses.ending_ids(model, or_padding=False))
     if token is not None or (token := batches.untaught_ending(seen)) is not None:
-        cause = "the end token is also the padding, and every label with that id is ignored."
+        cause = "every label with that id is ignored, as when the end token is also the padding."
         raise Doubtful(
             f"the end token, {token}, is never taught, so the model will not stop", loss.location, cause=cause
         )
@@ -100,6 +110,13 @@ def padding_carries_no_loss(run: Run, model: nn.Module) -> str:
         message = f"padding, id {pad}, is ignored in training but counts in evaluation"
         raise Doubtful(message, scored.location, cause=f"this loss lacks ignore_index={pad}.")
     return "none is scored"
+
+
+def _how_to_ignore(pad: int, scoring: Scoring) -> str:
+    if not scoring.losses:
+        return "no mask leaves them out of the sum."
+    is_theirs = is_the_users_code(scoring.loss.location or "")
+    return f"the loss lacks ignore_index={pad}." if is_theirs else "those labels are not set to -100."
 
 
 @step_law("unrolling")

@@ -58,7 +58,8 @@ class Aftermath:
         self.drops = False
         self.earlier_states, self.states = self.states, []
         self.earlier_ends, self.ends = self.ends, []
-        self.has_context: list[bool] = []  # for each recurrent layer or attention
+        self.has_context: list[bool] = []  # for each recurrent layer
+        self.keys: list[int] = []  # for each attention
 
     def observed(self, name: str, args: tuple, kwargs: dict, result: Any) -> Any:
         """An operation's result, or what the script gets in its place."""
@@ -85,9 +86,9 @@ class Aftermath:
             if kwargs.get("training") and kwargs.get("p") and (place := caller(sys._getframe(1))):
                 self.drops |= place.module is None  # in a module, the model's own laws see it
         elif name in FUSED_ATTENTION:
-            self.has_context.append(given[1].size(-2 if "scaled" in name else 0) > 1)
+            self.keys.append(given[1].size(-2 if "scaled" in name else 0))
         elif name == "softmax" and self.ids is not None:
-            self.has_context.append(result.size(-1) > 1)
+            self.keys += [result.size(-1)] if result.dim() > 2 and result.size(-2) == 1 else []
         elif last and self.ids is None and given:
             self._note_choice(last, name, given[0], result)
         return result
@@ -129,7 +130,8 @@ class Aftermath:
             if self.ending is not None and not self.calls[site]:  # only a beam search takes it up
                 runners_up[0] = self.ending
             logits = _steered(logits, best, runners_up, decoy)
-        forgets = bool(self.has_context) and not any(self.has_context)
+        # Attention to a source has many keys, even if that to the text itself has one.
+        forgets = not any(self.has_context) if self.has_context else 1 in self.keys[:1]
         is_random = self.drops or has_dropout(model, switched_on=True)
         stranger = model if self._is_untrained(model) else None
         goes_on = any(is_carried(state, self.earlier_ends) for state in self.states)

@@ -105,11 +105,13 @@ def alignments(scoring: Scoring, operations: list[Operation], invocations: list[
         read = []
         for head, labels in zip(scoring.heads, scoring.labels, strict=True):
             read += [ids for index, ids in lookups if index <= head.index and ids.numel() == labels.numel()][-1:]
-        if len(read) > 1 and len(read) == len(scoring.heads) and len({ids.numel() for ids in read}) == 1:
+        if len(read) != len(scoring.heads):
+            continue
+        if len(read) == 1 or read[0].squeeze().dim() == 2:  # of several whole passes, as in DPO, the first will do
+            yield from of_one_head(read[0], scoring.labels[0], scoring.ignored[0])
+        elif len({ids.numel() for ids in read}) == 1:
             ids, labels, ignored = (_side_by_side(steps) for steps in (read, scoring.labels, scoring.ignored))
             yield Alignment(ids, labels, ignored, read)
-        elif len(read) == len(scoring.heads) == 1:
-            yield from of_one_head(read[0], scoring.labels[0], scoring.ignored[0])
 
 
 def _side_by_side(steps: list[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ import time
 from types import FrameType
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..operations import Location, caller
@@ -16,16 +16,28 @@ class Gradients:
         self.run = run
         self.used: set[Tensor] = set()  # weights whose gradient has served an update, and was not seen cleared since
         self.pending: set[Tensor] = set()  # reached since the last update
+        self.totals: dict[Tensor, float] = {}  # of each weight's values, at the latest backward pass that reached it
         self.scaler: torch.amp.GradScaler | None = None  # that has scaled them, and not yet unscaled them
 
     @property
     def were_applied_by_hand(self) -> bool:
         return not self.run.optimizers and any(not weight.equal(self.run.start[weight]) for weight in self.pending)
 
+    def weights_among(self, leaves: set[Tensor]) -> set[Tensor]:
+        """A backward pass in two stages also ends in an activation, which is no parameter and is held by nothing."""
+        held = self.run.held
+        if not any(isinstance(weight, nn.Parameter) for weight in held):
+            return leaves
+        return {leaf for leaf in leaves if isinstance(leaf, nn.Parameter) or leaf in held}
+
     def note_backward(self, reached: set[Tensor]) -> bool:
-        """Whether those of the pass before were cleared without an update."""
+        """Whether those of the pass before were cleared, although no weight has moved since."""
+        totals = {weight: float(weight.detach().float().sum()) for weight in reached}
+        moved = {weight for weight, total in totals.items() if self.totals.get(weight, total) != total}
+        self.totals |= totals
+        self.run.moved |= moved
         self.used = set(filter(_has_gradient, self.used))
-        wasted = bool(self.pending & reached) and not any(map(_has_gradient, self.pending))
+        wasted = bool(self.pending & reached) and not moved and not any(map(_has_gradient, self.pending))
         self.pending |= reached
         self.run.start |= {weight: weight.detach().clone() for weight in reached if weight not in self.run.start}
         return wasted

@@ -10,7 +10,7 @@ from typing import Any
 
 from .redirection import Redirection
 
-READERS = ["torch.jit.load", "safetensors.safe_open", "safetensors.torch.safe_open"]
+READERS = ["torch.load", "torch.from_file", "torch.jit.load", "safetensors.safe_open", "safetensors.torch.safe_open"]
 READERS += [f"tokenizers.{name}" for name in ("Tokenizer.from_file", "Tokenizer.train", "models.BPE.from_file")]
 READERS += [f"tokenizers.models.{name}" for name in ("BPE.read_file", "WordPiece.from_file", "WordPiece.read_file")]
 READERS += [f"tokenizers.{kind}Tokenizer.__init__" for kind in ("ByteLevelBPE", "CharBPE", "SentencePieceBPE")]

@@ -40,10 +40,16 @@ class Program:
         loose = [operation for operation in self.batch.operations if operation.index not in covered]
         return sorted([*calls, *loose], key=lambda step: step.start if isinstance(step, Invocation) else step.index)
 
+    @property
+    def heads(self) -> list[Operation]:
+        """Of one pass over the ids."""
+        rows = self.batch.alignment
+        return self.batch.scoring.heads[: len(rows.read) if rows else None]
+
     @cached_property
     def ends(self) -> list[Unit]:
         """Those that ran the output layer, or added its bias."""
-        heads = list(map(self._with_its_bias, self.batch.scoring.heads))
+        heads = list(map(self._with_its_bias, self.heads))
         return [
             unit
             for unit in self.units

@@ -137,6 +137,7 @@ class Run:
     events: list[Backward | Update | Clip] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)  # the first few
     start: dict[Tensor, Tensor] = field(default_factory=dict)  # each weight that a gradient reached, and its values
+    moved: set[Tensor] = field(default_factory=set)  # those of them that changed from one backward pass to the next
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
     scored_with_dropout: list[Invocation] = field(default_factory=list)  # calls that led to no loss
     is_complete: bool = False  # it was watched until it ended, or for long enough that an update was due
@@ -161,6 +162,11 @@ class Run:
     @property
     def loader(self) -> DataLoader | None:
         return statistics.mode(self.loaders) if self.loaders else None
+
+    @property
+    def held(self) -> set[Tensor]:
+        """By any optimizer, whether or not it steps."""
+        return {weight for each in self.optimizers for group in each.param_groups for weight in group["params"]}
 
     @property
     def kind(self) -> list:

@@ -56,8 +56,9 @@ class Scoring:
 
     @property
     def loss(self) -> Operation:
-        """The first, or the last step of one that is written by hand."""
-        return self.losses[0] if self.losses else self.total
+        """The first. Of one that is written by hand, the step that picks the labels' logits, or else its last."""
+        picks = (operation for operation in self.between if operation.name == "gather")
+        return self.losses[0] if self.losses else next(picks, self.total)
 
     def taught(self) -> Tensor:
         labels = torch.cat([each.flatten() for each in self.labels])

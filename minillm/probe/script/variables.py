@@ -28,8 +28,10 @@ def users_line(frame: FrameType) -> str | None:
 
 
 def scopes_from(frame: FrameType) -> list[dict[str, Any]]:
-    """Globals stay live, so that what is defined later is seen too."""
-    return [scope for each in users_frames(frame) for scope in (each.f_globals, dict(each.f_locals))]
+    """As they are now, since a later fold may use the names again; and then the globals that are defined later."""
+    frames = list(users_frames(frame))
+    now = [dict(scope) for each in frames for scope in (each.f_globals, each.f_locals)]
+    return now + [each.f_globals for each in frames]
 
 
 def users_modules() -> dict[str, ModuleType]:

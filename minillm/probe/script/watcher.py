@@ -126,12 +126,14 @@ class Watcher(TorchFunctionMode):
         with patch.dict(vars(loader), num_workers=0):
             source = batches(loader)
         run, steps, events = self.run, self.run.steps, len(self.run.events)
-        work = METER.work
+        work, is_spare_used = METER.work, False
         for count, batch in enumerate(source):
             is_evaluating = steps and count >= 2 and len(run.events) == events and run is self.run
-            if METER.work - work > METER.allowance or is_evaluating:
+            if self.aftermath and self._resting() and loader is run.loader and not is_spare_used:
+                is_spare_used = True  # it shows whether dropout comes back on after an evaluation
+            elif METER.work - work > METER.allowance or is_evaluating:
                 break
-            if run.steps >= steps + STEPS_AN_EPOCH:
+            elif run.steps >= steps + STEPS_AN_EPOCH:
                 if not steps or self.aftermath:
                     break
                 self.enough()  # the second epoch has shown all there is, but for the branches of one more round
@@ -140,7 +142,7 @@ class Watcher(TorchFunctionMode):
         self.loader = None
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        if self.is_busy:
+        if self.is_busy or torch._C._are_functorch_transforms_active():  # under vmap, a tensor's values cannot be read
             return func(*args, **kwargs or {})
         if args and isinstance(args[0], Tensor) and time.monotonic() > self.deadline:  # not while no_grad() ends
             self.run.was_cut_anywhere |= not self.aftermath
@@ -202,7 +204,7 @@ class Watcher(TorchFunctionMode):
 
     def _before_backward(self, loss: Tensor, location: Location | None) -> None:
         nodes = nodes_behind([loss])
-        reached = leaves_among(nodes)
+        reached = self.gradients.weights_among(leaves_among(nodes))
         METER.trained_at = METER.work = METER.work + TRAINING_WORK
         self.run.settle_predictions(nodes)
         self.run.readings.note_backward(nodes)
@@ -247,12 +249,13 @@ class Watcher(TorchFunctionMode):
             run.batches.append(batch)
 
     def _stepped(self, optimizer: Optimizer) -> None:
-        if self.is_busy or self.aftermath:  # it may step inside the backward pass
+        is_in_a_hook = torch._C._current_graph_task_id() != -1  # of the backward pass
+        if (self.is_busy and not is_in_a_hook) or self.aftermath:
             return
         with self.unobserved():
             self._updated(optimizer, caller(sys._getframe(2)))
         METER.work += TRAINING_WORK
-        if self.run.steps > STEPS_WITH_DROPOUT:  # none of them had a backward pass
+        if self.run.steps > STEPS_WITH_DROPOUT and not is_in_a_hook:  # none of them had a backward pass
             self.enough()
 
     def _updated(self, optimizer: Optimizer | None, location: Location | None) -> None:
