@@ -100,6 +100,16 @@ WRONG = {
         "labels.flatten()",
         "labels.flatten() if step else 0 * ids.flatten() - 100",
     ),
+    "probabilities in a loss written by hand": (
+        *("loss", "warn", "loss =", f"F.cross_entropy({FLAT})", BY_HAND.replace("log_softmax", "softmax")),
+    ),
+    "another axis in a loss written by hand": (
+        *("loss", "fail", "loss =", f"F.cross_entropy({FLAT})", BY_HAND.replace("softmax(-1)", "softmax(1)")),
+    ),
+    "dropout left off by an evaluation at the foot of the last epoch": (
+        *("mode", "fail", "logits =", "range(10**6)", "range(2)"),
+        *(STEP, f"{STEP}{NEXT}if step % 50 == 49: model.eval()"),
+    ),
     "no step": ("updates", "fail", BACK, STEP, "pass"),
     "no backward pass": ("updates", "fail", STEP, BACK + NEXT + CLIP, "pass"),
     "a layer added too late": (
@@ -204,6 +214,23 @@ while True:
 def test_a_model_is_called_with_the_scripts_own_methods_and_masks(cli):
     assert passed(cli(script(text=TRANSLATOR))) >= {"causal", "source", "labels", "residuals"}
     assert set(findings(cli(script("triu(1)", "triu(2)", text=TRANSLATOR)))) == {"causal"}
+
+
+GREEDY = """
+memory, text = model.encode(source[:3]), torch.ones(3, 1, dtype=torch.long)
+for _ in range(8):
+    ids = text
+    mask = torch.ones(ids.size(1), ids.size(1)).triu(1).bool()
+    logits = model.head(model.decode(memory, ids, mask))
+    text = torch.cat([text, logits[:, -1:].argmax(-1)], dim=1)
+"""
+
+
+def test_a_decoder_without_a_cache_reads_its_whole_text_although_it_attends_to_its_source(cli):
+    text = TRANSLATOR + GREEDY
+
+    assert "decoding" in passed(cli(script(text=text)))
+    assert_one_finding(cli, "decoding", "fail", "model.decode(memory", "ids = text", "ids = text[:, -1:]", text=text)
 
 
 def test_answers_need_a_start_token_and_keep_their_end_token(cli):
@@ -497,6 +524,36 @@ def test_an_end_token_that_is_also_the_padding_must_still_be_taught(cli):
 
     assert "padded loss" in passed(cli(script(*ended)))
     assert "end token, 0" in findings(cli(script(*ended, "~mask", "ids == 0")))["padded loss"]["message"]
+
+
+MASKED = "def forward(self, ids):", "def forward(self, ids, attention_mask=None):", "model(ids)", "model(ids, mask)"
+
+
+def test_the_end_token_that_the_model_names_is_taught_where_it_ends_every_row(cli):
+    ended = (
+        *("    optimizer = ", "    model.eos_id = 0; optimizer = ", "ids, labels = rows[:, :-1], rows[:, 1:]"),
+        "count = torch.tensor([[7], [6], [5], [4]]); ids = rows * (torch.arange(8) < count)"
+        "\n            labels = F.pad(ids.masked_fill(torch.arange(8) > count, -100)[:, 1:], (0, 1), value=-100)",
+    )
+
+    assert "padded loss" in passed(cli(script(*ended)))
+    assert "end token, 0" in findings(cli(script(*ended, "> count", ">= count")))["padded loss"]["message"]
+
+
+def test_an_attention_mask_of_numbers_is_one_for_the_tokens_that_are_read(cli):
+    padded = (
+        *MASKED,
+        "ids, labels",
+        PADDED,
+        FLAT,
+        f"{FLAT}, ignore_index=0",
+        "logits =",
+        "mask = (ids > 0) * 1; logits =",
+    )
+    used = "self.table(ids)", "self.table(ids) if attention_mask is None else self.table(ids * attention_mask)"
+
+    assert "is 0 for every" not in cli(script(*padded, *used)).out
+    assert "is 0 for every" in findings(cli(script(*padded, *used, "ids > 0", "ids == 0")))["padding"]["message"]
 
 
 def test_a_label_that_the_model_is_sure_of_counts_although_it_has_no_gradient(cli):

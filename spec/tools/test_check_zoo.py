@@ -32,6 +32,8 @@ def case(build, *rest):
 def built(build, device):
     if build in NEED_FLOAT64 and not has_float64(device):
         pytest.skip("only float64 tells this model's rounding from a leak")
+    if build is writers.CacheStaysAtThePrompt and torch.device(device).type != "cpu":
+        pytest.skip("so small a difference is looked for only on the CPU")
     torch.manual_seed(0)
     model = build()
     getattr(model, "model", model).to(device)

@@ -46,7 +46,7 @@ def _sharp(logits: Tensor) -> Tensor:
 
 def _sensitive(logits: Tensor) -> Tensor:
     """An untrained model's best token hardly depends on the earlier text. After this change, it does."""
-    return SHARPNESS * (10 * logits).sin().nan_to_num(-1)
+    return SHARPNESS * (100 * logits).sin().nan_to_num(-1)
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,10 @@ def require_best_tokens(writer: Writer, prompts: Tensor, count: int, **options: 
 
 
 def require_the_whole_text_to_count(writer: Writer) -> None:
-    """Only in float32, as rounding is magnified too. One wrong token may be one that is barred."""
+    """Rounding is magnified too, and a GPU's float32 may be coarser. One wrong token may be one that is barred."""
     prompts, profile = writer.prompts(writer.rows), writer.model.profile
-    if writer.is_configured or profile.tolerance > guesses.CLEARLY or prompts.size(1) >= profile.context - 1:
+    is_precise = prompts.is_cpu and profile.tolerance < guesses.CLEARLY
+    if writer.is_configured or not is_precise or prompts.size(1) >= profile.context - 1:
         return
     with suppress(Crash):
         found = (each for each in _mistakes(writer, prompts, 7, _sensitive) if each.gap > SHARPNESS / 5)

@@ -129,7 +129,7 @@ class Watcher(TorchFunctionMode):
         work, is_spare_used = METER.work, False
         for count, batch in enumerate(source):
             is_evaluating = steps and count >= 2 and len(run.events) == events and run is self.run
-            if self.aftermath and self._resting() and loader is run.loader and not is_spare_used:
+            if self.aftermath and self._resting() and len(run.events) > events and not is_spare_used:
                 is_spare_used = True  # it shows whether dropout comes back on after an evaluation
             elif METER.work - work > METER.allowance or is_evaluating:
                 break

@@ -379,6 +379,24 @@ class AnglesForNeighboursAndPartnersFromHalves(Rotary):
     speeds = (1, 1, 0.1, 0.1)
 
 
+@breaks("positions")
+class OnlyQueriesRotated(Rotary):
+    def attend(self, q, k, v):
+        return Tiny.attend(self, self.turn(q), k, v)
+
+
+@breaks("sinusoids", "warn")
+class EveryPairTurnsAlike(Rotary):
+    speeds = (1,) * E
+
+    def split(self, x):
+        return x[:, None]
+
+    def turn(self, x):
+        angles = torch.arange(x.size(2), device=x.device)[:, None] * x.new_tensor(self.speeds)
+        return x * angles.cos() + torch.cat([-x[..., E // 2 :], x[..., : E // 2]], -1) * angles.sin()
+
+
 @breaks("positions", "warn")
 class ValuesRotated(Rotary):
     def attend(self, q, k, v):

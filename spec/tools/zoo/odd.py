@@ -364,3 +364,15 @@ class ExitsOnLongInput(Tiny):
 def encoder_that_is_blind_to_order():
     model = Translator()
     return Adapter(model, seq2seq=lambda source, ids: model(source.sort().values, ids), source=[3, 1, 4, 2])
+
+
+@correct
+class CheckpointedWithDropout(Tiny):
+    def feed(self, x):
+        return checkpoint(lambda x: F.dropout(self.layer(x), 0.1, self.training).tanh(), x, use_reentrant=False)
+
+
+@correct
+class SkipsItsTargetsLastToken(Translator):
+    def forward(self, source, target):
+        return super().forward(source, target[:, :-1])

@@ -4,7 +4,7 @@ import torch
 
 from minillm import Adapter
 
-from . import Tiny, breaks, correct
+from . import Cached, Tiny, breaks, correct
 
 
 @correct
@@ -25,12 +25,24 @@ class Writer(Tiny):
     def has_ended(self, ended):
         return ended.all()
 
-    def generate(self, ids, max_new_tokens, temperature=0.8, top_k=None, top_p=0.95, eos_id=None):
+    def filled(self, tokens, ended):
+        return tokens.masked_fill(ended, 0)
+
+    def greedy(self, logits):
+        return logits.argmax(1, keepdim=True)
+
+    def drawn(self, logits, top_k, top_p):
+        return self.nucleus((self.best(logits, top_k) if top_k else logits).softmax(1), top_p).multinomial(1)
+
+    def generate(self, ids, max_new_tokens, temperature=0.8, top_k=None, top_p=0.95, eos_id=-1):
+        ended = torch.zeros_like(ids[:, :1], dtype=torch.bool)
         for _ in range(max_new_tokens):
-            logits = self.cool(self.last(ids), temperature)
-            chances = self.nucleus((self.best(logits, top_k) if top_k else logits).softmax(1), top_p)
-            ids = torch.cat([ids, chances.multinomial(1)], dim=1)
-            if eos_id is not None and self.has_ended(ids[:, -1] == eos_id):
+            logits = self.last(ids)
+            tokens = (
+                self.drawn(self.cool(logits, temperature), top_k, top_p) if temperature > 0 else self.greedy(logits)
+            )
+            ids = torch.cat([ids, self.filled(tokens, ended)], dim=1)
+            if self.has_ended(ended := ended | (tokens == eos_id)):
                 break
         return ids
 
@@ -82,6 +94,45 @@ class KeepsTheOldestTokens(Writer):
 class OneRowEndsThemAll(Writer):
     def has_ended(self, ended):
         return ended.any()
+
+
+@breaks("generation", "warn")
+class RowsGoOnAfterTheirEnd(Writer):
+    def filled(self, tokens, ended):
+        return tokens
+
+
+@breaks("generation")
+class GreedyTakesTheWorst(Writer):
+    def greedy(self, logits):
+        return logits.argmin(1, keepdim=True)
+
+
+@correct
+class ThroughACache(Cached):
+    def kept(self, old, new):
+        return new
+
+    def generate(self, ids, max_new_tokens):
+        assert ids.size(1) + max_new_tokens <= self.context
+        logits, cache = self.step(ids, None)
+        for _ in range(max_new_tokens):
+            ids = torch.cat([ids, logits[:, -1:].argmax(-1)], dim=1)
+            logits, new = self.step(ids[:, -1:], cache)
+            cache = self.kept(cache, new)
+        return ids
+
+
+@breaks("generation", "warn")
+class CacheStaysAtThePrompt(ThroughACache):
+    def place(self, start, ids):
+        return super().place(start, ids) / 300  # so that the best token stays the same
+
+    def attend_after(self, start, q, k, v):
+        return super().attend_after(start, q, k, v) / 3
+
+    def kept(self, old, new):
+        return old
 
 
 @breaks("generation")
