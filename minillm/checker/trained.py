@@ -23,6 +23,7 @@ from ..probe.weights import defined_at
 from ..report import GRAVITY, Report, Result
 from . import judged
 from .diagnosis.rerun import sees_the_future
+from .diagnosis.unrolling import only_recurs_forwards
 from .diagnosis.usage import seen_in
 from .diagnosis.weights import some
 from .law import Broken, Doubtful, NotChecked
@@ -147,6 +148,8 @@ def _uncalled(run: Run, model: nn.Module, causes: list[str]) -> Report:
         )
         sound = Result("causal", "pass", "in one batch, the later tokens moved no earlier prediction")
         results["causal"] = leak.result("causal", model) if leaks else sound
+    elif run.batches and only_recurs_forwards(run.batches[-1]):
+        results["causal"] = Result("causal", "pass", "only a recurrence that runs forwards joins two positions")
     if run.start and (idle := [name for name, w in model.named_parameters() if w.requires_grad and w not in run.start]):
         unreached = Doubtful(f"no step's gradient reached {some(idle)}", defined_at(model, idle[0]))
         results["gradients"] = unreached.result("gradients", model)

@@ -550,7 +550,10 @@ def test_an_attention_mask_of_numbers_is_one_for_the_tokens_that_are_read(cli):
         "logits =",
         "mask = (ids > 0) * 1; logits =",
     )
-    used = "self.table(ids)", "self.table(ids) if attention_mask is None else self.table(ids * attention_mask)"
+    used = (
+        "self.table(ids)",
+        "self.table(ids) if attention_mask is None else self.table(ids) + attention_mask[..., None]",
+    )
 
     assert "is 0 for every" not in cli(script(*padded, *used)).out
     assert "is 0 for every" in findings(cli(script(*padded, *used, "ids > 0", "ids == 0")))["padding"]["message"]

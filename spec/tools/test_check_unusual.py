@@ -106,3 +106,24 @@ def test_a_file_that_the_script_saved_can_be_mapped_into_memory(cli):
     again = "torch.save(torch.ones(3), 'x'); assert torch.load('x', mmap=True).sum() == 3\nmodel, train_data ="
 
     assert "causal" in passed(cli(script("model, train_data =", again, text=MODEL + LOOP)))
+
+
+PACKED = """
+class Packed(Model):
+    def forward(self, packed):
+        return self.head(self.gru(packed._replace(data=self.table(packed.data)))[0].data)
+
+def loss_of(rows):
+    pack = nn.utils.rnn.pack_padded_sequence
+    ids, labels = (pack(part, [7, 6, 4, 3], batch_first=True) for part in (rows, rows[:, 1:]))
+    return F.cross_entropy(model(ids), labels.data)
+
+model, train_data = Packed(11),"""
+
+
+def test_a_model_that_is_handed_packed_rows_is_causal_if_it_only_recurs_forwards(cli):
+    packed = "model, train_data = Model(11),", PACKED
+    both = "batch_first=True), nn.Linear(E", "bidirectional=True), nn.Linear(2 * E"
+
+    assert "causal" in passed(cli(script(*packed, "nn.Dropout(0.1)", "None", text=MODEL + LOOP)))
+    assert cli(script(*packed, "nn.Dropout(0.1)", "None", *both, text=MODEL + LOOP)).status == 1

@@ -7,10 +7,12 @@ from itertools import pairwise, starmap
 from torch import nn
 
 from ...probe.graph import RECURRENT, state_given
-from ...probe.operations import Operation, base_of
+from ...probe.operations import REARRANGING, Operation, base_of
 from ...probe.script.run import Batch
 
 FEWEST_STEPS = 3
+_FOR_EACH_POSITION = REARRANGING | {"embedding", "linear", "relu", "tanh", "gelu", "layer_norm", "index_select"}
+_FOR_EACH_POSITION |= {"pack_padded_sequence", "pad_packed_sequence"}
 
 
 def _repeated(operations: Iterable[Operation]) -> list[list[Operation]]:
@@ -42,9 +44,20 @@ def stateless(batch: Batch) -> Operation | None:
 
 
 def stepped_in_both_directions(batch: Batch) -> Operation | None:
-    """A layer's last flags say whether it is bidirectional, and whether its batch comes first."""
-    firsts = (steps[0] for steps in _single_steps(batch) if not steps[0].name.endswith("cell"))
-    return next((op for op in firsts if op.args[-2] is True and op.outputs[0].dim() == 3), None)
+    firsts = (steps[0] for steps in _single_steps(batch))
+    return next((op for op in firsts if _is_bidirectional(op) and op.outputs[0].dim() == 3), None)
+
+
+def only_recurs_forwards(batch: Batch) -> bool:
+    """Whether one-way recurrent layers are all that joins two positions on the way to the logits."""
+    steps = {op for head in batch.scoring.heads for op in head.ancestors(lambda op: op.outputs[0].requires_grad)}
+    others = [op for op in steps if op.name not in _FOR_EACH_POSITION]
+    return bool(others) and all(op.name in RECURRENT and not _is_bidirectional(op) for op in others)
+
+
+def _is_bidirectional(layer: Operation) -> bool:
+    """Its flags are for biases, training and both directions, in that order. A cell has none."""
+    return [each for each in layer.args if isinstance(each, bool)][2:3] == [True]
 
 
 def stuck_input(batch: Batch) -> Operation | None:
