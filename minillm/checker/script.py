@@ -182,9 +182,7 @@ class Script:
         if not self.has_ended:
             advice = "make it smaller with its own arguments, after --, or raise --time-limit"
             raise InputError(f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}")
-        models = [
-            model for model in outermost(list(self.watcher.built.modules)) if next(model.parameters(), None) is not None
-        ]
+        models = [model for model in outermost(list(self.watcher.built.modules)) if list(model.parameters())]
         if self.error and (self.path.suffix != ".ipynb" or self.watcher.run.optimizers or not models):
             raise ScriptCrashed(self.error)
         if not models:

@@ -88,7 +88,8 @@ class Aftermath:
         elif name in FUSED_ATTENTION:
             self.keys.append(given[1].size(-2 if "scaled" in name else 0))
         elif name == "softmax" and self.ids is not None:
-            self.keys += [result.size(-1)] if result.dim() > 2 and result.size(-2) == 1 else []
+            if result.dim() > 2 and result.size(-2) == 1:  # of one query
+                self.keys.append(result.size(-1))
         elif last and self.ids is None and given:
             self._note_choice(last, name, given[0], result)
         return result

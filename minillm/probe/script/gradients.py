@@ -16,6 +16,7 @@ class Gradients:
         self.run = run
         self.used: set[Tensor] = set()  # weights whose gradient has served an update, and was not seen cleared since
         self.pending: set[Tensor] = set()  # reached since the last update
+        self.latest_leaves: set[Tensor] = set()
         self.totals: dict[Tensor, float] = {}  # of each weight's values, at the latest backward pass that reached it
         self.scaler: torch.amp.GradScaler | None = None  # that has scaled them, and not yet unscaled them
 
@@ -24,11 +25,12 @@ class Gradients:
         return not self.run.optimizers and any(not weight.equal(self.run.start[weight]) for weight in self.pending)
 
     def weights_among(self, leaves: set[Tensor]) -> set[Tensor]:
-        """A backward pass in two stages also ends in an activation, which is no parameter and is held by nothing."""
+        """A backward pass in two stages also ends in an activation, which is no parameter, and is new in each step."""
         held = self.run.held
         if not any(isinstance(weight, nn.Parameter) for weight in held):
             return leaves
-        return {leaf for leaf in leaves if isinstance(leaf, nn.Parameter) or leaf in held}
+        earlier, self.latest_leaves = self.latest_leaves, leaves
+        return {leaf for leaf in leaves if isinstance(leaf, nn.Parameter) or leaf in held or leaf in earlier}
 
     def note_backward(self, reached: set[Tensor]) -> bool:
         """Whether those of the pass before were cleared, although no weight has moved since."""

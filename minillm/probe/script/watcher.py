@@ -164,7 +164,7 @@ class Watcher(TorchFunctionMode):
         elif func in _LOSSES and kwargs.get("reduction") == "mean":
             self.run.books.losses.append(result.item())
         is_training = self.run.events and not self.aftermath
-        if is_training or func in unset.CONSTRUCTORS or not all(map(_is_plain_data, tensors_in(args))):
+        if is_training or func in unset.CONSTRUCTORS or any(map(_is_more_than_data, args)):
             DOZE.start_afresh()
         else:
             DOZE.note_idle_operation()
@@ -264,5 +264,5 @@ class Watcher(TorchFunctionMode):
             self.deadline = min(self.deadline, time.monotonic() + SECONDS)
 
 
-def _is_plain_data(x: Tensor) -> bool:
-    return type(x) is Tensor and not x.requires_grad
+def _is_more_than_data(argument: Any) -> bool:
+    return isinstance(argument, Tensor) and (argument.requires_grad or type(argument) is not Tensor)
