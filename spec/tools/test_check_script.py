@@ -43,6 +43,10 @@ RIGHT = {
     "log-probabilities": ("cross_entropy(logits.", "nll_loss(logits.log_softmax(-1)."),
     "padding ignored": ("ids, labels", PADDED, FLAT, f"{FLAT}, ignore_index=0"),
     "padding masked by hand": ("ids, labels", PADDED, FLAT, "logits[labels > 0], labels[labels > 0]"),
+    "a mean of the losses that count": (
+        *("ids, labels", PADDED),
+        *(f"{FLAT})", f"{FLAT}, reduction='none')[labels.flatten() > 0].mean()"),
+    ),
     "a loss written by hand": (f"F.cross_entropy({FLAT})", BY_HAND),
     "a sum divided by its labels": (FLAT + ")", f"{FLAT}, reduction='sum') / 76", "(400, 8)", "(400, 20)"),
     "unscaled before clipping": (*SCALED, CLIP, f"scaler.unscale_(optimizer); {CLIP}"),
@@ -109,6 +113,10 @@ WRONG = {
     "dropout left off by an evaluation at the foot of the last epoch": (
         *("mode", "fail", "logits =", "range(10**6)", "range(2)"),
         *(STEP, f"{STEP}{NEXT}if step % 50 == 49: model.eval()"),
+    ),
+    "padding counted in the mean": (
+        *("loss", "warn", "loss =", "ids, labels", PADDED),
+        *(f"{FLAT})", f"{FLAT}, ignore_index=0, reduction='none').mean()"),
     ),
     "no step": ("updates", "fail", BACK, STEP, "pass"),
     "no backward pass": ("updates", "fail", STEP, BACK + NEXT + CLIP, "pass"),

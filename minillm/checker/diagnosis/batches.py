@@ -5,39 +5,18 @@ from itertools import pairwise
 import torch
 
 from ...probe import guesses
-from ...probe.operations import Operation
 from ...probe.script.alignment import Alignment, trailing_runs, usual_ending
 from ...probe.script.program import Program
 from ...probe.script.run import Batch, Run
-from ...probe.script.scoring import UNSCORED, Scoring
+from ...probe.script.scoring import UNSCORED
 from ..law import Broken, NotChecked
 from .labels import CAUSES
-
-MOST_ACCUMULATED = 64  # batches; a smaller divisor may be their number
 
 
 def scored(run: Run) -> list[Batch]:
     if not (found := [batch for batch in run.batches if batch.scoring.losses or batch.scoring.labels]):
         raise NotChecked("no cross-entropy was seen")
     return found
-
-
-def other_loss(run: Run) -> Operation | None:
-    """One for numbers, where the output layer has a logit for each token."""
-    if not run.batches or (scoring := run.batches[-1].scoring).losses or not scoring.heads:
-        return None
-    sizes = {len(lookup.args[1]) for lookup in run.batches[-1].lookups}
-    found = (op for op in scoring.between if op.name.endswith("_loss") or op.name.startswith("binary_cross"))
-    return next(found, None) if scoring.classes in sizes else None
-
-
-def softmax_over_another_axis(scoring: Scoring) -> Operation | None:
-    """In a loss that is written by hand."""
-    for step in scoring.between if scoring.heads and not scoring.losses else ():
-        axis, shape = step.args[1] if step.args[1:] else step.kwargs.get("dim"), step.outputs[0].shape
-        if "softmax" in step.name and type(axis) is int and shape[-1] == scoring.classes != shape[axis]:
-            return step
-    return None
 
 
 def lacks_a_start(batch: Batch, alignments: list[Alignment]) -> bool:
@@ -160,20 +139,6 @@ def has_an_inverted_mask(batch: Batch) -> bool:
     if not rows or mask is None or mask.dtype == torch.bool or mask.unique().tolist() != [0, 1]:
         return False
     return not mask[rows.labels != UNSCORED].any()
-
-
-def second_division(scoring: Scoring) -> int | None:
-    """The number of labels, with or without their padding, if a loss that is a mean is divided by it."""
-    total, loss = scoring.total, scoring.loss
-    if "div" not in total.name or loss not in total.parents or loss.kwargs.get("reduction", "mean") != "mean":
-        return None
-    divisor = total.args[-1]
-    is_counted = divisor.numel() == 1 if isinstance(divisor, torch.Tensor) else divisor > MOST_ACCUMULATED
-    if not (is_counted and scoring.labels and len(labels := scoring.taught())) or loss.outputs[0].dim():
-        return None
-    ends = torch.cat([each[..., -1:].flatten() for each in scoring.labels])
-    counts = {len(labels), *(int((labels != pad).sum()) for pad in (labels.mode().values, ends.mode().values))}
-    return int(divisor) if divisor > 1 and float(divisor) in counts else None
 
 
 def _unread_masks(batch: Batch) -> dict[str, torch.Tensor]:

@@ -6,7 +6,7 @@ from ...probe import guesses
 from ...probe.script.rewriting import is_the_users_code
 from ...probe.script.run import Backward, Run
 from ...probe.script.scoring import Scoring
-from ..diagnosis import batches, evaluation, unrolling
+from ..diagnosis import batches, evaluation, reductions, unrolling
 from ..diagnosis.labels import CAUSES
 from ..law import Broken, Doubtful, Findings, NotChecked, step_law
 
@@ -14,14 +14,17 @@ from ..law import Broken, Doubtful, Findings, NotChecked, step_law
 @step_law("loss", follows_from=("logits", "finite"))
 def the_loss_gets_logits_with_the_classes_on_the_right_axis(run: Run, model: nn.Module) -> Findings:
     """Whatever it gets, it gives a number, and that number falls."""
-    if other := batches.other_loss(run):
+    if other := reductions.other_loss(run):
         raise Doubtful(f"tokens are scored by `{other.name}`, not by a cross-entropy", other.location)
-    if run.batches and (step := batches.softmax_over_another_axis(run.batches[-1].scoring)):
+    if run.batches and (step := reductions.softmax_over_another_axis(run.batches[-1].scoring)):
         raise Broken(f"`{step.name}` takes another axis than the vocabulary's for the classes", step.location)
     scoring = batches.scored(run)[-1].scoring
-    if count := batches.second_division(scoring):
+    if count := reductions.second_division(scoring):
         message = f"the mean loss is divided by its {count} labels again"
         yield Doubtful(message, scoring.total.location, cause=f"`{scoring.loss.name}` averages already.")
+    if mean := reductions.diluted_mean(scoring):
+        cause = "the masked losses are averaged over all positions. Divide their sum by that of the mask."
+        yield Doubtful("labels that do not count are still counted in the mean", mean.location, cause=cause)
     if scoring.scores_constants:
         cause = "the row for the start token is filled by hand. Leave it out of the logits and the labels."
         yield Doubtful("some labels are scored against logits that no layer made", scoring.loss.location, cause=cause)
