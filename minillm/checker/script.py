@@ -181,7 +181,8 @@ class Script:
             return report_on([Trained.of(runs[-1], [], self.names, [])])
         if not self.has_ended:
             advice = "make it smaller with its own arguments, after --, or raise --time-limit"
-            raise InputError(f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}")
+            message = f"{self.path}: no training step within the limit of {self.seconds:g} seconds; {advice}"
+            raise InputError(f"{message}. Before that, in {self.error}" if self.error else message)
         models = [model for model in outermost(list(self.watcher.built.modules)) if list(model.parameters())]
         if self.error and (self.path.suffix != ".ipynb" or self.watcher.run.optimizers or not models):
             raise ScriptCrashed(self.error)

@@ -127,3 +127,46 @@ def test_a_model_that_is_handed_packed_rows_is_causal_if_it_only_recurs_forwards
 
     assert "causal" in passed(cli(script(*packed, "nn.Dropout(0.1)", "None", text=MODEL + LOOP)))
     assert cli(script(*packed, "nn.Dropout(0.1)", "None", *both, text=MODEL + LOOP)).status == 1
+
+
+@pytest.mark.parametrize("option, total", [("reduce", ".mean()"), ("size_average", " / 80")])
+def test_a_loss_may_be_given_its_older_options(option, total, cli):
+    edits = "rows[:, 1:])", f"rows[:, 1:], {option}=False){total}", "(900, 4, 8)", "(900, 4, 21)"
+
+    assert "labels" in passed(cli(script(*edits, text=MODEL + LOOP)))
+
+
+TOY = """
+class Toy(Model):
+    def forward(self, source, target):
+        state = self.words(source).sum(0, keepdim=True)
+        return self.head(self.gru(self.table(target), state)[0])
+
+model = Toy(5)
+model.words = nn.Embedding(4, 8)
+optimizer = torch.optim.Adam(model.parameters())
+for _ in range(9000):
+    logits = model(torch.tensor([0, 3, 2]), torch.tensor([0, 1]))
+    optimizer.zero_grad(); F.cross_entropy(logits, torch.tensor([1, 4])).backward(); optimizer.step()
+"""
+
+
+def test_a_toys_source_is_not_taken_for_its_target(cli):
+    done = cli(script(text=MODEL + TOY))
+
+    assert "causal" in passed(done) and "5 tokens" in done.json["inferred"]
+
+
+HALVES = """
+windows = torch.randint(30, (6000,)).unfold(0, 80, 40)
+train_data, val_data = torch.utils.data.random_split(torch.utils.data.TensorDataset(windows), [0.85, 0.15])
+model = Model(30)
+optimizer = torch.optim.Adam(model.parameters())
+for (rows,) in torch.utils.data.DataLoader(train_data, 4):
+    optimizer.zero_grad(); F.cross_entropy(model(rows[:, :-1]).mT, rows[:, 1:]).backward(); optimizer.step()
+"""
+
+
+def test_windows_that_are_split_at_random_must_not_overlap_even_by_half(cli):
+    assert "split" in passed(cli(script("80, 40", "80, 80", text=MODEL + HALVES)))
+    assert_one_finding(cli, "split", "warn", "random_split", text=MODEL + HALVES)

@@ -4,7 +4,7 @@ import torch
 
 from ...probe.operations import Operation
 from ...probe.script.run import Run
-from ...probe.script.scoring import Scoring
+from ...probe.script.scoring import Scoring, reduction_in
 
 MOST_ACCUMULATED = 64  # batches; a smaller divisor may be their number
 
@@ -30,7 +30,7 @@ def softmax_over_another_axis(scoring: Scoring) -> Operation | None:
 def second_division(scoring: Scoring) -> int | None:
     """The number of labels, with or without their padding, if a loss that is a mean is divided by it."""
     total, loss = scoring.total, scoring.loss
-    if "div" not in total.name or loss not in total.parents or loss.kwargs.get("reduction", "mean") != "mean":
+    if "div" not in total.name or loss not in total.parents or reduction_in(loss.kwargs) != "mean":
         return None
     divisor = total.args[-1]
     is_counted = divisor.numel() == 1 if isinstance(divisor, torch.Tensor) else divisor > MOST_ACCUMULATED

@@ -38,7 +38,8 @@ class Part:
         bits = math.log2(max(2, len(set(self.text[:10_000]))))
         long = {row for row in rows if len(row) * bits >= UNMISTAKABLE}
         if len(long) >= 3:
-            return sum(row in self.text for row in long) >= 0.9 * len(long)
+            least = 0.9 if len(long) < 12 else 0.7  # of windows that overlap by half, some have no trained neighbour
+            return sum(row in self.text for row in long) >= least * len(long)
         short = {row for row in rows if len(row) >= 7}
         return len(short) >= 24 and all(row in self.text for row in short)
 

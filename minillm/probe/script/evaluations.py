@@ -12,7 +12,7 @@ from ..graph import RECURRENT, is_carried, state_given
 from ..operations import Location, caller, tensors_in
 from .alignment import Alignment, best_of, of_one_head
 from .meter import METER
-from .scoring import LOSSES, UNSCORED
+from .scoring import LOSSES, UNSCORED, reduction_in
 
 MOST_KEPT = 12  # batches
 
@@ -56,7 +56,7 @@ class Evaluations:
             latest.start, latest.ends = state_given(args).clone(), list(tensors_in(result))[1:]
         elif name in LOSSES and args[1:] and not args[1].is_floating_point():
             latest.labels, latest.location = args[1].to("cpu", copy=True).long(), caller(sys._getframe(1))
-            latest.ignores, latest.is_reduced = kwargs.get("ignore_index", -100), kwargs.get("reduction") != "none"
+            latest.ignores, latest.is_reduced = kwargs.get("ignore_index", -100), reduction_in(kwargs) != "none"
             latest.toss = METER.toss
             self.seen.append(latest)
             self.latest = Evaluation()

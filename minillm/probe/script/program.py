@@ -86,7 +86,14 @@ class Program:
             found = [x for end, ids in pairs for x in [x for x in end.inputs if _holds(x, ids)][:1]]
             return found if len(found) == len(self.ends) else []
         grids = [x for x in self.tokens if ids_in(x).dim() in (1, 2) and ids_in(x).max() > 1]
-        return [x for x in grids if alignment and _holds(x, alignment.read[0])][-1:] or self._looked_up(grids)[-1:]
+        aligned = [x for x in grids if alignment and _holds(x, alignment.read[0])]
+        return (aligned or self._in_the_outputs_table() or self._looked_up(grids))[-1:]
+
+    def _in_the_outputs_table(self) -> list[Tensor]:
+        """A toy's rows are too short to be lined up with their labels, and may look like a mask or like positions."""
+        scoring = self.batch.scoring
+        read = [op.args[0] for op in self.batch.lookups if len(op.args[1]) == scoring.classes]
+        return [x for x in read if is_among(x, self.tokens) and x.dim() in (1, 2) and max(x.shape) <= 4]
 
     def _looked_up(self, grids: list[Tensor]) -> list[Tensor]:
         """Not labels, masks or positions."""

@@ -15,6 +15,13 @@ _MOVING = (REARRANGING - _CASTS) | {"cat", "concat", "stack", "vstack", "setitem
 _MOVING |= {"swapaxes", "movedim"}
 
 
+def reduction_in(options: dict) -> str:
+    """Of a loss. Its older options overrule `reduction`."""
+    if options.get("reduce") is None and options.get("size_average") is None:
+        return options.get("reduction", "mean")
+    return "none" if options.get("reduce") is False else "sum" if options.get("size_average") is False else "mean"
+
+
 def _is_a_layer(operation: Operation) -> bool:
     return operation.name in PROJECTIONS | RECURRENT | {"embedding"}
 

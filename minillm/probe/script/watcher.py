@@ -3,14 +3,14 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
@@ -28,6 +28,7 @@ from .offline import GivenUp
 from .passes import ForwardPass
 from .readings import prints_observed
 from .run import Backward, Run, has_dropout
+from .scoring import LOSSES, reduction_in
 from .variables import scopes_from, tensors_from, users_line
 
 STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can switch dropout off, so that waits for one
@@ -38,7 +39,6 @@ LONGEST_PREPARATION = 300_000  # calls of functions, with none of a model, befor
 MOST_KEPT = 200_000_000  # numbers in the batches that are kept; after those, no more are recorded
 CALLS_A_LOOP, LATE_PASSES = 7, 6  # after the watch: of the model; backward passes, if no loop of the user's ends them
 TRAINING_WORK = CALLS_A_LOOP + 1  # so that one backward pass or update ends a loop
-_LOSSES = nn.functional.cross_entropy, nn.functional.nll_loss
 _CLIPPING = {"clip_grad_norm_", "clip_grad_value_", "_clip_grads_with_norm_"}
 _SCALING = {"GradScaler.scale", "GradScaler.unscale_", "GradScaler.step"}
 
@@ -155,20 +155,24 @@ class Watcher(TorchFunctionMode):
         result = self._recorded(func, types, args, kwargs)
         if self.aftermath:
             result = self.aftermath.observed(name, args, kwargs, result)
-        self.run.evaluations.note(name, args, kwargs, result)
-        self.run.tallies.note(name, args, result)
         if func in unset.CONSTRUCTORS:
             unset.mark(result)
-        elif func is nn.functional.embedding:
-            self.run.readings.note_lookup(args[0], args[1], result)
-        elif func in _LOSSES and kwargs.get("reduction") == "mean":
-            self.run.books.losses.append(result.item())
+        with suppress(Exception):  # a call that we cannot read must not end the script
+            self._note(name, args, kwargs, result)
         is_training = self.run.events and not self.aftermath
         if is_training or func in unset.CONSTRUCTORS or any(map(_is_more_than_data, args)):
             DOZE.start_afresh()
         else:
             DOZE.note_idle_operation()
         return result
+
+    def _note(self, name: str, args: tuple, kwargs: dict, result: Any) -> None:
+        self.run.evaluations.note(name, args, kwargs, result)
+        self.run.tallies.note(name, args, result)
+        if name == "embedding":
+            self.run.readings.note_lookup(args[0], args[1], result)
+        elif name in LOSSES and reduction_in(kwargs) == "mean":
+            self.run.books.losses.append(result.item())
 
     def _recorded(self, func: Callable, types: Any, args: tuple, kwargs: dict) -> Any:
         fills_in_a_number = func is Tensor.__setitem__ and not isinstance(args[2], Tensor)  # some encode a text so
