@@ -163,6 +163,8 @@ class Watcher(TorchFunctionMode):
         if is_training or func in unset.CONSTRUCTORS or any(map(_is_more_than_data, args)):
             DOZE.start_afresh()
         else:
+            if self.is_armed and DOZE.is_listening and not self.forward.running:
+                self._disarm()  # it prepares its data; its first backward pass arms us again
             DOZE.note_idle_operation()
         return result
 
@@ -196,7 +198,7 @@ class Watcher(TorchFunctionMode):
                 self.run.note_call_without_a_loss(ended)
         elif event == "call" and self.is_armed and not self.is_busy:
             self.idle_calls = 0 if self.forward.running or self.run.events else self.idle_calls + 1
-            if self.idle_calls > LONGEST_PREPARATION:  # it prepares its data; its first backward pass arms us again
+            if self.idle_calls > LONGEST_PREPARATION:  # it prepares its data without torch
                 self._disarm()
             elif frame.f_code.co_name in _CLIPPING and is_torchs(frame):
                 with self.unobserved():
