@@ -106,6 +106,10 @@ class Writer:
         self.repeated_the_prompt = len(text) == len(ids) and text[:, : ids.size(1)].equal(ids)
         return text[:, ids.size(1) :] if self.repeated_the_prompt else text
 
+    def spelled(self, options: dict[str, Any]) -> str:
+        """As its caller would pass them."""
+        return ", ".join(f"{self.names[role]}={value}" for role, value in options.items())
+
     def _default(self, role: str) -> Any:
         name = self.names[role]
         return True if self.is_configured and name else self.parameters[name].default if name else None

@@ -86,11 +86,13 @@ def samplers_in(run: Run) -> list[Sampler]:
     )
     if any(op.name in BLURRING and op.outputs[0].shape[-1:] == (classes,) for op, classes in behind):
         return []
-    by_site, searches = defaultdict(list), _beam_searches(run.settled_predictions)
-    for before, after in pairwise(run.settled_predictions):
-        if before.site == after.site not in searches and (new := _new_token(before.ids, after.ids, before.best)):
+    calls = run.settled_predictions
+    by_site, searches = defaultdict(list), _beam_searches(calls)
+    for before, after in pairwise(calls):
+        is_one_loop = before.site == after.site and before.site not in searches
+        if is_one_loop and (new := _new_token(before.ids, after.ids, before.best)):
             by_site[before.site].append(Step(before, *new))
-    earlier = {id(after): before for before, after in pairwise(run.settled_predictions)}
+    earlier = {id(after): before for before, after in pairwise(calls)}
     loops = (Sampler(steps, earlier.get(id(steps[0].prediction))) for steps in by_site.values())
     return [loop for loop in loops if len(loop.steps) >= FEWEST_STEPS and loop.decodes]
 

@@ -91,11 +91,14 @@ def require_the_whole_text_to_count(writer: Writer) -> None:
 
 def require_greedy_options(writer: Writer) -> None:
     """They take a branch of their own. A temperature of 0 is tried only if the code asks for it."""
+    if writer.is_configured:
+        return
     options: list[dict[str, Any]] = [{"do_sample": False}] if writer.names["do_sample"] else []
     with suppress(OSError, TypeError):  # it has no source
-        if re.search(guesses.ZERO_TEMPERATURE, inspect.getsource(writer.function)):  # type: ignore[arg-type]
-            options += [{"temperature": 0.0}] if writer.names["temperature"] else []
-    for option in [] if writer.is_configured else options:
+        source = inspect.getsource(writer.function)  # type: ignore[arg-type]
+        if writer.names["temperature"] and re.search(guesses.ZERO_TEMPERATURE, source):
+            options.append({"temperature": 0.0})
+    for option in options:
         with suppress(Crash):
             require_best_tokens(writer, writer.prompts(writer.rows), 2, **option)
 
@@ -104,7 +107,8 @@ def _wrong_token(writer: Writer, mistake: Mistake, options: dict[str, Any]) -> V
     text, row, best = mistake.text, mistake.row, mistake.best
     before, chosen, context = text[row, None, :-1], int(text[row, -1]), writer.model.profile.context
     message = f"`generate` wrote token {chosen}, where the model is sure of {best}"
-    message = "".join(f"with {writer.names[role]}={value}, " for role, value in options.items()) + message
+    if options:
+        message = f"with {writer.spelled(options)}, {message}"
     suspects = {
         "it reads the first position's logits, not the last's.": before[:, :1],
         "it shows the model only the last token, without a cache.": before[:, -1:],

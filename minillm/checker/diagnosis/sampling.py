@@ -81,7 +81,7 @@ class Draws:
         return False
 
     def _spelled(self, setting: dict[str, Any]) -> str:
-        return next((f"{self.writer.names[role]}={value}" for role, value in setting.items()), "no filter")
+        return self.writer.spelled(setting) or "no filter"
 
     def _cause(self, saw: Tensor, should_be: Tensor, setting: dict[str, Any]) -> str | None:
         if saw[self.tokens].sum() < 0.9:

@@ -35,8 +35,11 @@ def the_rows_of_a_batch_are_different_texts(run: Run, model: nn.Module) -> Findi
     if not seen or len(run.readings.trained) < 2 or min(seen[0][1].shape) < 3:
         raise NotChecked("too few rows were seen")
     place, first = seen[0][0].scoring.loss.location, seen[0][1]
-    are_alike = len(seen) > 1 and all(ids.equal(first) for _, ids in seen)
-    if run.readings.are_all_alike if run.readings.trained[0] else are_alike:  # one-hot rows are not looked up
+    if run.readings.trained[0]:
+        are_alike = run.readings.are_all_alike
+    else:  # one-hot rows are not looked up
+        are_alike = len(seen) > 1 and all(ids.equal(first) for _, ids in seen)
+    if are_alike:
         if draw := next((op for op in seen[-1][0].operations if op.name in ("randint", "randperm")), None):
             raise Doubtful("every step draws the same batch", draw.location, cause="the seed is set inside the loop.")
         if rest := splits.training_data_beyond(run, first):

@@ -1,5 +1,6 @@
 """Collects what runs between two backward passes: each operation, and each call of a module's method."""
 
+import sys
 from collections.abc import Container
 from types import FrameType
 from typing import Any
@@ -12,6 +13,7 @@ from .alignment import alignments
 from .invocations import Invocation
 from .run import Batch
 from .scoring import Scoring
+from .variables import tensors_from
 
 
 class ForwardPass:
@@ -52,11 +54,10 @@ class ForwardPass:
                 each.parent = None
         return found
 
-    def as_batch(
-        self, loss: Tensor, calls: list[Invocation], tensors: dict[str, Tensor], rounds: dict[str, int]
-    ) -> Batch | None:
+    def as_batch(self, loss: Tensor, calls: list[Invocation], rounds: dict[str, int]) -> Batch | None:
         """None if the loss was not recorded."""
         if not (root := self.recording.makers.get(id(loss))):
             return None
         operations, scoring = self.recording.operations, Scoring.of(root)
-        return Batch(operations, calls, scoring, list(alignments(scoring, operations, calls)), tensors, rounds)
+        ways = list(alignments(scoring, operations, calls))
+        return Batch(operations, calls, scoring, ways, tensors_from(sys._getframe()), dict(rounds))

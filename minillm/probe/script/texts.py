@@ -17,6 +17,7 @@ from .meter import METER
 _IMPORT = re.compile(r"^[ \t]*(?:from|import) \.?(\w+)", re.MULTILINE)
 
 
+@cache  # the files are read only for the report, when no more are loaded
 def texts() -> dict[str, str]:
     """Of the files that were loaded, and of those beside them that a line would import later."""
     files = list(METER.files)
@@ -38,7 +39,7 @@ def compiled(text: str, flags: int = 0) -> Any:
     return compiled("", flags)
 
 
-@cache  # the files are read only for the report, when no more are loaded
+@cache
 def _words_in_use() -> set[str]:
     lines = (line.partition("#")[0] for text in texts().values() for line in text.split("\n"))
     uses = (line for line in lines if not re.match(r"\s*(def|from|import) ", line))

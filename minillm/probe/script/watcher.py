@@ -29,7 +29,7 @@ from .passes import ForwardPass
 from .readings import prints_observed
 from .run import Backward, Run, has_dropout
 from .scoring import LOSSES, reduction_in
-from .variables import scopes_from, tensors_from, users_line
+from .variables import scopes_from, users_line
 
 STEPS, STEPS_WITH_DROPOUT = 8, 32  # that are watched; only an evaluation can switch dropout off, so that waits for one
 STEPS_AN_EPOCH, BATCHES = 3, 3  # that an epoch is cut to; that are kept in full, once one has shown its labels
@@ -159,14 +159,16 @@ class Watcher(TorchFunctionMode):
             unset.mark(result)
         with suppress(Exception):  # a call that we cannot read must not end the script
             self._note(name, args, kwargs, result)
+        self._doze_if_idle(func, args)
+        return result
+
+    def _doze_if_idle(self, func: Callable, args: tuple) -> None:
         is_training = self.run.events and not self.aftermath
         if is_training or func in unset.CONSTRUCTORS or any(map(_is_more_than_data, args)):
-            DOZE.start_afresh()
-        else:
-            if self.is_armed and DOZE.is_listening and not self.forward.running:
-                self._disarm()  # it prepares its data; its first backward pass arms us again
-            DOZE.note_idle_operation()
-        return result
+            return DOZE.start_afresh()
+        if self.is_armed and DOZE.is_listening and not self.forward.running:
+            self._disarm()  # it prepares its data; its first backward pass arms us again
+        DOZE.note_idle_operation()
 
     def _note(self, name: str, args: tuple, kwargs: dict, result: Any) -> None:
         self.run.evaluations.note(name, args, kwargs, result)
@@ -251,7 +253,7 @@ class Watcher(TorchFunctionMode):
         run.has_dropout |= bool(with_dropout)
         resting = next((each for each in self.callees if not each.is_training), None)
         run.events.append(Backward(location, resting, bool(loss.isfinite().all()), wasted))
-        if batch := self.forward.as_batch(loss, led_here, tensors_from(sys._getframe()), dict(run.books.lengths)):
+        if batch := self.forward.as_batch(loss, led_here, run.books.lengths):
             run.batches.append(batch)
 
     def _stepped(self, optimizer: Optimizer) -> None:
