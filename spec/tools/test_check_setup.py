@@ -26,6 +26,10 @@ WRONG = {
         *("initialisation", "warn", "self.places =", "arange(20.0)", "arange(8.0)"),
         *(".T.contiguous()", ".contiguous()"),
     ),
+    "one falling vector for every position": (
+        *("initialisation", "warn", "self.places =", "arange(20.0).sin()", "arange(8.0).neg()"),
+        *(".T.contiguous()", ".contiguous()"),
+    ),
     "two sizes swapped": (
         *("arguments", "warn", "= build(", "= 8, 11", "= 12, 11"),
         *("= build(vocab_size, hidden_size)", "= build(hidden_size, vocab_size)"),

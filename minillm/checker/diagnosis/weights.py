@@ -92,7 +92,7 @@ def has_one_row_throughout(x: Tensor) -> bool:
     rows = x.squeeze()
     if rows.dim() != 2 or len(rows) <= 4 or not (rows[0].equal(rows[1]) and (rows == rows[0]).all()):
         return False
-    return bool((rows[0].diff() > 0).any() and (rows[0].diff() < 0).any())
+    return bool((rows[0].diff() < 0).any())
 
 
 def some(names: list[str]) -> str:
